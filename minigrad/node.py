@@ -1,0 +1,232 @@
+"""The computation graph: immutable nodes, each recording one op, its arguments and its result."""
+
+import itertools
+import math
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .ops.arithmetic import detach
+from .ops.base import Op, Value, as_array
+
+SMALL_BYTES = 1 << 18  # A plain array up to this size is copied when recorded; a larger one is checksummed.
+_HISTORY = 32  # How many ops back a constant remembers where it came from.
+
+clock = itertools.count().__next__
+
+
+class Node:
+    """`value = op(*args)`. `parents[i]` is the node that `args[i]` came from, or None for plain data.
+
+    `serial` counts up, so a node is always newer than its parents. `needs` says that the node depends on
+    something that wants a gradient. `watched` says that an identity in `minigrad.stable` may apply to its users.
+    """
+
+    __slots__ = ("op", "args", "parents", "value", "needs", "note", "watched", "serial", "depth", "__weakref__")
+    depth: int
+
+    def __init__(
+        self, op: Any, args: Any, parents: Any, value: Value, needs: bool, note: Any = None, watched: bool = False
+    ) -> None:
+        self.op = op
+        self.args = args
+        self.parents = parents
+        self.value = value
+        self.needs = needs
+        self.note = note
+        self.watched = watched
+        self.serial = clock()
+
+    @property
+    def operands(self) -> list[Value]:
+        return [arg if parent is None else parent for arg, parent in zip(self.args, self.parents)]
+
+    def annotate(self) -> "Note":
+        self.note = self.note or Note()
+        return self.note  # type: ignore[no-any-return]
+
+
+class Note:
+    """What only a few nodes have to say."""
+
+    name: str | None = None
+    module: str | None = None  # The layer whose call made this node.
+    written: tuple[Op, Any] | None = None  # The op and operands as typed, if a stable form took their place...
+    skipped: Iterable[Node] = ()  # ...and the nodes that the stable form goes around.
+    checksums: Iterable[tuple[Value, int]] = ()
+    spent = False  # A loss whose gradient has been taken: it may become a plain number...
+    converted = False  # ...after which it may not be part of a new loss.
+
+
+class Variable(Note):
+    """The note that all the successive values of one parameter share."""
+
+    def __init__(self, name: str | None = None) -> None:
+        self.name = name
+        self.grad: Value = None
+        self.changed = False  # The value has changed since `grad` was written, so the next one starts afresh.
+        self.applied = False  # An optimizer has used `grad`.
+        self.updated_at = 0
+        self.differentiated_at = 0
+        self.losses: list[tuple[Any, int, Value]] = []  # Weak reference, serial and seed of each backward pass.
+        self.lost_at = 0  # The serial of the newest of those losses that no longer exists.
+
+
+class Mode(NamedTuple):
+    recording: bool
+    tape: Any  # While `jit` or `formula` traces, the graph keeps constant ops too.
+
+
+MODE: ContextVar[Mode | None] = ContextVar("minigrad_mode", default=None)  # None: recording, with no tape.
+mode = MODE.get
+
+
+def current_tape() -> Any:
+    now = mode()
+    return now and now.tape
+
+
+def is_recording() -> bool:
+    now = mode()
+    return now is None or now.recording
+
+
+@contextmanager
+def recording(on: bool, tape: Any = None) -> Iterator[None]:
+    tape = tape or current_tape()
+    token = MODE.set(None if on and tape is None else Mode(on, tape))
+    try:
+        yield
+    finally:
+        MODE.reset(token)
+
+
+def leaf(value: Value, note: Note | None = None) -> Node:
+    return Node(None, (), (), value, type(note) is Variable, note)
+
+
+def record(op: Op, *operands: Value) -> Node:
+    """Run an op on nodes and plain data, and return the node of the result."""
+    now = mode()
+    tape = now and now.tape
+    if tape:
+        operands = tape.admit(op, operands)
+    args, parents = [], []
+    needs = watched = False
+    checksums: list[tuple[Value, int]] = []
+    for operand in operands:
+        if type(operand) is Node:
+            args.append(operand.value)
+            parents.append(operand)
+            needs |= operand.needs
+            watched |= operand.watched
+        else:
+            args.append(operand)
+            parents.append(None)
+    if watched and op.identity and (stable := op.identity(op, operands)):
+        return stable  # type: ignore[no-any-return]
+
+    value = tape.evaluate(op, args, parents) if tape else op.forward(*args)
+    watched = op.watch is not None and op.watch(watched, value, args)
+    needs = needs and bool(op.rules) and (now is None or now.recording)
+    if not needs and not tape:
+        return _constant(op, args, parents, value, watched, now is None)
+    if None in parents:
+        for i, arg in enumerate(args):
+            if type(arg) is np.ndarray and parents[i] is None:
+                args[i] = _protected(op, arg, checksums)
+    node = Node(op, args, parents, value, needs, None, watched)
+    if checksums:
+        node.annotate().checksums = checksums
+    if not needs and op is not detach:
+        node.parents = [record(detach, p) if p and p.needs else p for p in parents]
+        node.serial = clock()
+    return node
+
+
+def _constant(op: Op, args: Any, parents: Any, value: Value, watched: bool, recording: bool) -> Node:
+    """A node with no gradient. It keeps a short history if an identity or a picture can use it cheaply."""
+    if not watched and not (recording and op.rules and all(getattr(arg, "size", 1) <= 1024 for arg in args)):
+        return Node(op if hasattr(value, "shape") else None, (), (), value, False)
+    depth = max([getattr(parent, "depth", 0) for parent in parents])
+    for i, (arg, parent) in enumerate(zip(args, parents)):
+        if parent is None:
+            args[i] = arg.copy() if type(arg) is np.ndarray and not is_frozen(arg) else arg
+        elif parent.needs or depth >= _HISTORY:
+            parents[i] = leaf(arg)
+    node = Node(op, args, parents, value, False, None, watched)
+    node.depth = depth % _HISTORY + 1
+    return node
+
+
+def _protected(op: Op, array: Value, checksums: list[tuple[Value, int]]) -> Value:
+    """A plain array as a rule will need it later, whatever its owner does to it meanwhile."""
+    if array.nbytes <= SMALL_BYTES:
+        return array.copy("K")
+    if op.reads and not is_frozen(array):
+        array = array.view()
+        checksums.append((array, checksum(array)))
+    return array
+
+
+def checksum(array: Value) -> int:
+    return zlib.crc32(array.ravel("K"))
+
+
+def is_frozen(array: Value) -> bool:
+    """Whether an array is read-only, and so is all that it is a view of."""
+    while isinstance(array, np.ndarray):
+        if array.flags.writeable:
+            return False
+        array = array.base
+    return array is None or memoryview(array).readonly
+
+
+def freeze(value: Value) -> Value:
+    array = value = np.asarray(value)
+    while isinstance(array, np.ndarray):
+        array.flags.writeable = False
+        array = array.base
+    return value
+
+
+def own(data: Value) -> Value:
+    """A private copy of the data. A single number is kept as a NumPy scalar, which computes faster."""
+    array = as_array(data)
+    return array[()] if array.ndim == 0 else array if is_frozen(array) else array.copy("K")
+
+
+def is_finite(value: Value) -> bool:
+    if not value.ndim:
+        return math.isfinite(value)
+    # The sum of squares is the quickest look at every entry. It can overflow, so a no is checked.
+    flat = value.ravel("K")
+    return math.isfinite(np.vdot(flat, flat)) or bool(np.isfinite(flat).all())
+
+
+def as_written(node: Node) -> Node:
+    """The node as the user typed it, whether or not a stable form computed its value."""
+    if node.note is None or node.note.written is None:
+        return node
+    op, operands = node.note.written
+    args = [x.value if type(x) is Node else x for x in operands]
+    typed = Node(op, args, [x if type(x) is Node else None for x in operands], node.value, node.needs, node.note)
+    typed.serial = node.serial
+    return typed
+
+
+def ancestors(roots: Iterable[Node], view: Any = None) -> list[Node]:
+    """The roots and all the nodes that they were computed from, oldest first."""
+    seen = set(roots)
+    pending = list(seen)
+    while pending:
+        node = pending.pop()
+        for parent in (node if view is None else view(node)).parents:
+            if parent is not None and parent not in seen:
+                seen.add(parent)
+                pending.append(parent)
+    return sorted(seen, key=lambda node: node.serial)

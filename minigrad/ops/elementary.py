@@ -1,0 +1,66 @@
+"""Exponentials, logarithms, roots, and the circular and hyperbolic functions."""
+
+import math
+
+import numpy as np
+
+from .base import NUMPY, Op, Value, define, implements, ufunc
+
+LN2, LN10 = math.log(2), math.log(10)
+
+
+def _logarithm(function: Value, rule: Value) -> Op:
+    # log(0) is exactly -inf, and is often multiplied by a constant 0 or left unselected: nothing to warn of.
+    return ufunc(function, rule, forward=np.errstate(divide="ignore")(lambda x: function(x)))
+
+
+exp = ufunc(np.exp, lambda g, out, x: g * out)
+exp2 = ufunc(np.exp2, lambda g, out, x: g * out * LN2)
+expm1 = ufunc(np.expm1, lambda g, out, x: g * np.exp(x))
+log = _logarithm(np.log, lambda g, out, x: g / x)
+log2 = _logarithm(np.log2, lambda g, out, x: g / (x * LN2))
+log10 = _logarithm(np.log10, lambda g, out, x: g / (x * LN10))
+log1p = _logarithm(np.log1p, lambda g, out, x: g / (1 + x))
+sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out))
+cbrt = ufunc(np.cbrt, lambda g, out, x: g / (3 * out**2))
+
+sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x))
+cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
+tan = ufunc(np.tan, lambda g, out, x: g * (1 + out**2))
+arcsin = ufunc(np.arcsin, lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)))
+arccos = ufunc(np.arccos, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)))
+arctan = ufunc(np.arctan, lambda g, out, x: g / (1 + x**2))
+arctan2 = ufunc(
+    np.arctan2,
+    lambda g, out, y, x: g * (x / np.hypot(x, y)) / np.hypot(x, y),
+    lambda g, out, y, x: -g * (y / np.hypot(x, y)) / np.hypot(x, y),
+)
+hypot = ufunc(
+    np.hypot, lambda g, out, x, y: g * x / (out + (out == 0)), lambda g, out, x, y: g * y / (out + (out == 0))
+)
+
+sinh = ufunc(np.sinh, lambda g, out, x: g * np.cosh(x))
+cosh = ufunc(np.cosh, lambda g, out, x: g * np.sinh(x))
+tanh = ufunc(np.tanh, lambda g, out, x: g * sech2(x))
+# The slope of tanh is its own op because 1 - tanh(x)**2 rounds to 0 from x = 19 on.
+sech2 = define(
+    "sech2", lambda x: 1 / np.cosh(x) ** 2, lambda g, out, x: -2 * g * out * np.tanh(x), kind="elementwise"
+)
+arcsinh = ufunc(np.arcsinh, lambda g, out, x: g / np.hypot(x, 1))
+arccosh = ufunc(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
+arctanh = ufunc(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)))
+
+NUMPY[np.deg2rad] = NUMPY[np.radians] = lambda x: x * (math.pi / 180)
+NUMPY[np.rad2deg] = NUMPY[np.degrees] = lambda x: x * (180 / math.pi)
+NUMPY[np.angle] = lambda z, deg=False: np.arctan2(0, z) * (180 / math.pi if deg else 1)
+
+
+@implements(np.sinc)
+def sinc(x: Value) -> Value:
+    # Near 0 the quotient's derivatives cancel to noise, so a Taylor series takes over.
+    near = np.abs(x) < 0.1
+    far, squared = math.pi * np.where(near, 1, x), (math.pi * np.where(near, x, 0)) ** 2
+    series: Value = 1.0
+    for k in range(16, 0, -2):
+        series = 1 - series * squared / (k * (k + 1))
+    return np.where(near, series, np.sin(far) / far)

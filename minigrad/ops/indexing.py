@@ -1,0 +1,187 @@
+"""Reading and writing entries by position, and the functions that amount to that.
+
+The index arrays in a key travel as arguments of the op, with `ARRAY` marking their places in the key.
+"""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from .base import NUMPY, Function, Recorder, Shape, Value, as_array, define, implements, refuse, shape_of
+from .reductions import axes_of
+from .selection import gate
+
+ARRAY = "array"
+Key = tuple[Any, ...]
+
+
+def _filled(key: Key, arrays: tuple[Value, ...]) -> Key:
+    remaining = iter(arrays)
+    return tuple(next(remaining) if part == ARRAY else part for part in key)
+
+
+def _split(key: Value) -> tuple[Value, ...]:
+    parts, arrays = [], []
+    for part in key if type(key) is tuple else (key,):
+        if type(part) is slice:
+            part = slice(*[end if end is None else operator.index(end) for end in (part.start, part.stop, part.step)])
+        elif not (part is None or part is ... or isinstance(part, int | np.integer)):
+            arrays.append(as_array(part) if isinstance(part, Recorder) or np.size(part) else np.asarray(part, int))
+            part = ARRAY
+        parts.append(part)
+    return tuple(parts), *arrays
+
+
+def _gather(x: Value, key: Key, *arrays: Value) -> Value:
+    return x[_filled(key, arrays) if arrays else key]
+
+
+def add_at(total: Value, g: Value, key: Key, *arrays: Value) -> Value:
+    """total[key] += g, in place, counting a position as often as the key names it."""
+    if not arrays:
+        total[key] += g
+    elif key == (ARRAY,) and arrays[0].dtype.kind != "b" and total.ndim > 1 and total.flags.c_contiguous:
+        # np.add.at is fast in one dimension only, so whole rows are spelled out entry by entry.
+        width = math.prod(total.shape[1:])
+        positions = arrays[0].astype(np.intp)[..., None] * width + np.arange(width)
+        np.add.at(total.reshape(-1), positions.reshape(-1), np.reshape(g, -1))
+    else:
+        np.add.at(total, _filled(key, arrays), g)
+    return total
+
+
+def _overwrite(x: Value, value: Value, key: Key, *arrays: Value) -> Value:
+    out = np.array(x)
+    out[_filled(key, arrays)] = value
+    return out
+
+
+def _written_rule(g: Value, out: Value, x: Value, value: Value, key: Key, *arrays: Value) -> Value:
+    g = gather(g, key, *arrays)
+    if arrays:  # Where a position is written twice, only the last write counts.
+        tickets = np.arange(g.size).reshape(g.shape)
+        g = gate(g, gather(overwrite(np.zeros(x.shape, int), tickets, key, *arrays), key, *arrays) == tickets)
+    missing = len(shape_of(value)) - g.ndim
+    return g[(None,) * missing] if missing > 0 else g
+
+
+gather = define("index", _gather, lambda g, out, x, *where: scatter(g, x.shape, *where), kind="move")
+scatter = define(
+    "scatter",
+    lambda g, shape, *where: add_at(np.zeros(shape, g.dtype), g, *where),
+    lambda g, out, x, shape, *where: gather(g, *where),
+)
+overwrite = define(
+    "overwrite", _overwrite, lambda g, out, x, value, *where: overwrite(g, 0, *where), _written_rule
+)
+
+
+def getitem(x: Value, key: Value) -> Value:
+    return gather(x, (key,)) if type(key) is int else gather(x, *_split(key))
+
+
+def setitem(x: Value, key: Value, value: Value) -> Value:
+    return overwrite(x, value, *_split(key))
+
+
+def along(axis: int, part: Value) -> Key:
+    """The key that applies `part` to one axis, counted from the front."""
+    return (*[slice(None)] * axis, part)
+
+
+def _flat_unless(a: Value, axis: int | None) -> tuple[Value, int]:
+    a = as_array(a)
+    return (a.reshape(-1), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+
+
+@implements(np.take)
+def take(a: Value, indices: Value, axis: int | None = None, *, mode: str = "raise") -> Value:
+    a, axis = _flat_unless(a, axis)
+    indices = as_array(indices) if np.size(indices) else np.zeros(np.shape(indices), int)
+    if mode not in ("raise", "wrap", "clip"):
+        raise refuse("mode", mode)
+    if mode != "raise":
+        indices = indices % a.shape[axis] if mode == "wrap" else np.clip(indices, 0, a.shape[axis] - 1)
+    return getitem(a, along(axis, indices.astype(int) if indices.dtype == np.bool_ else indices))
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Value, indices: Value, axis: int | None = -1) -> Value:
+    arr, axis = _flat_unless(arr, axis)
+    if np.ndim(indices) != arr.ndim:
+        raise ValueError(f"indices of shape {np.shape(indices)} need as many axes as the array, {arr.shape}")
+    grid = np.indices(arr.shape, sparse=True)
+    return getitem(arr, (*grid[:axis], indices, *grid[axis + 1 :]))
+
+
+@implements(np.sort)
+def sort(a: Value, axis: int | None = -1, kind: Value = None, *, stable: Value = None) -> Value:
+    return take_along_axis(a, np.argsort(a, axis, kind="stable"), axis)
+
+
+@implements(np.partition)
+def partition(a: Value, kth: Value, axis: int | None = -1) -> Value:
+    return take_along_axis(a, np.argpartition(a, kth, axis), axis)
+
+
+@implements(np.flip)
+def flip(m: Value, axis: Value = None) -> Value:
+    m = as_array(m)
+    flipped = axes_of(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if i in flipped else 1) for i in range(m.ndim))]
+
+
+@implements(np.repeat)
+def repeat(a: Value, repeats: Value, axis: int | None = None) -> Value:
+    a, axis = _flat_unless(a, axis)
+    return take(a, np.arange(a.shape[axis]).repeat(repeats), axis)
+
+
+@implements(np.tile)
+def tile(A: Value, reps: Value) -> Value:
+    A, reps = as_array(A), np.atleast_1d(reps).tolist()
+    shape, reps = (1,) * (len(reps) - A.ndim) + A.shape, [1] * (A.ndim - len(reps)) + reps
+    stretched: Shape = tuple(n for pair in zip(reps, shape) for n in pair)
+    copies = np.broadcast_to(A.reshape([n for size in shape for n in (1, size)]), stretched)
+    return copies.reshape([r * n for r, n in zip(reps, shape)])
+
+
+def rearranged(function: Function) -> Function:
+    """The tensor form of a NumPy function that picks entries: run it on their positions, then fetch them."""
+
+    def composition(a: Value, *args: Value, **keywords: Value) -> Value:
+        a = as_array(a)
+        return a.reshape(-1)[function(np.arange(a.size).reshape(a.shape), *args, **keywords)]
+
+    return composition
+
+
+@implements(np.diagonal)
+def diagonal(a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+    a = np.moveaxis(as_array(a), (axis1, axis2), (-2, -1))
+    row, column = max(-offset, 0), max(offset, 0)
+    steps = np.arange(min(a.shape[-2] - row, a.shape[-1] - column))
+    return a[..., steps + row, steps + column]
+
+
+@implements(np.diag)
+def diag(v: Value, k: int = 0) -> Value:
+    v = as_array(v)
+    if v.ndim not in (1, 2):
+        raise ValueError(f"diag takes a vector or a matrix, not shape {v.shape}")
+    if v.ndim == 2:
+        return diagonal(v, k)
+    steps, size = np.arange(len(v)), len(v) + abs(k)
+    return scatter(v, (size, size), (ARRAY, ARRAY), steps + max(-k, 0), steps + max(k, 0))
+
+
+NUMPY[np.diagflat] = lambda v, k=0: diag(np.ravel(v), k)
+NUMPY[np.trace] = lambda a, offset=0, axis1=0, axis2=1: diagonal(a, offset, axis1, axis2).sum(-1)
+NUMPY[np.tril] = lambda m, k=0: gate(m, np.tril(np.ones(m.shape[-2:], bool), k))
+NUMPY[np.triu] = lambda m, k=0: gate(m, np.triu(np.ones(m.shape[-2:], bool), k))
+NUMPY[np.fliplr], NUMPY[np.flipud] = lambda m: flip(m, 1), lambda m: flip(m, 0)
+for _function in (np.roll, np.rot90, np.delete):
+    NUMPY[_function] = rearranged(_function)

@@ -1,0 +1,232 @@
+"""Linear algebra, on one matrix or a stack of them."""
+
+import math
+from collections import namedtuple
+from functools import reduce
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from .base import NUMPY, Value, as_array, define, implements
+from .reductions import axes_of, kept_shape, length
+from .selection import gate
+
+EighResult = namedtuple("EighResult", "eigenvalues eigenvectors")
+SlogdetResult = namedtuple("SlogdetResult", "sign logabsdet")
+SVDResult = namedtuple("SVDResult", "U S Vh")
+
+_BY_MINORS = 6  # Up to this size det is expanded by minors, which is exact to any order on a singular matrix.
+
+
+def _eye(a: Value) -> Value:
+    return np.eye(a.shape[-1], dtype=a.dtype)
+
+
+def _scale(g: Value) -> Value:
+    return g[..., None, None]
+
+
+inv = NUMPY[np.linalg.inv] = define("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
+solved = define(
+    "solve", np.linalg.solve, lambda g, out, a, b: -solved(a.mT, g) @ out.mT, lambda g, out, a, b: solved(a.mT, g)
+)
+
+
+@implements(np.linalg.solve)
+def solve(a: Value, b: Value) -> Value:
+    a, b = as_array(a), as_array(b)
+    return solved(a, b[:, None])[..., 0] if b.ndim == 1 else solved(a, b)
+
+
+def _cofactors_by_svd(a: Value) -> Value:
+    u, s, vh = np.linalg.svd(a)
+    others = np.where(np.eye(s.shape[-1], dtype=bool), 1, s[..., None, :]).prod(-1)
+    return _scale(np.sign(np.linalg.det(u @ vh))) * (u * others[..., None, :]) @ vh
+
+
+def _det_rule(g: Value, out: Value, a: Value) -> Value:
+    n = a.shape[-1]
+    if n > _BY_MINORS:
+        return _scale(g) * cofactors(a)
+    others = np.nonzero(~np.eye(n, dtype=bool))[1].reshape(n, max(n - 1, 0))
+    signs = (-1) ** np.add.outer(range(n), range(n))
+    return _scale(g) * signs.astype(a.dtype) * det(a[..., others[:, None, :, None], others[None, :, None, :]])
+
+
+det = NUMPY[np.linalg.det] = define("det", np.linalg.det, _det_rule)
+cofactors = define(
+    "cofactors",
+    _cofactors_by_svd,
+    lambda g, out, a: ((g * out).sum((-2, -1), keepdims=True) * _eye(a) - out @ g.mT) @ inv(a).mT,
+)
+logabsdet = define("logabsdet", lambda a: np.linalg.slogdet(a)[1], lambda g, out, a: _scale(g) * inv(a).mT)
+det_sign = define("det_sign", lambda a: np.linalg.slogdet(a)[0])
+NUMPY[np.linalg.slogdet] = lambda a: SlogdetResult(det_sign(a), logabsdet(a))
+
+
+def _tall_pinv_rule(g: Value, out: Value, a: Value, cutoff: Value) -> Value:
+    """The rule for a matrix with no fewer rows than columns, grouped so that no product is rows by rows."""
+    left, right = out.mT @ (out @ g.mT), g.mT @ (out @ out.mT)
+    return -out.mT @ (g @ out.mT) + (left - left @ (out @ a)) + (right - a @ (out @ right))
+
+
+pseudoinverse = define("pinv", lambda a, cutoff: np.linalg.pinv(a, cutoff), _tall_pinv_rule)
+
+
+@implements(np.linalg.pinv)
+def pinv(a: Value, rcond: Value = None, *, rtol: Value = None) -> Value:
+    a, cutoff = as_array(a), rtol if rcond is None else rcond
+    return pseudoinverse(a, cutoff) if a.shape[-2] >= a.shape[-1] else pseudoinverse(a.mT, cutoff).mT
+
+
+@implements(np.linalg.lstsq)
+def lstsq(a: Value, b: Value, rcond: float | None = None) -> tuple[Value, ...]:
+    a, b = as_array(a), as_array(b)
+    cutoff = np.finfo(np.result_type(a.dtype, 1.0)).eps * max(a.shape) if rcond is None else rcond
+    x, s = pinv(a, cutoff) @ b, singular_values(a)
+    rank = np.count_nonzero(s > cutoff * s[:1])
+    residuals = np.atleast_1d(((a @ x - b) ** 2).sum(0))
+    return x, residuals if a.shape[0] > a.shape[1] and rank == a.shape[1] else residuals[:0], rank, s
+
+
+def _symmetric(g: Value) -> Value:
+    """NumPy reads one triangle of a symmetric matrix; the gradient is shared between the two."""
+    return (g + g.mT) / 2
+
+
+def _cholesky_rule(g: Value, out: Value, a: Value) -> Value:
+    inner = out.mT @ g
+    inner = np.tril(inner) - inner * _eye(out) / 2
+    return _symmetric(solved(out.mT, solved(out.mT, inner).mT))
+
+
+def _over_gaps(inner: Value, values: Value, used: Value) -> Value:
+    """inner[i, j] / (values[j] - values[i]) off the diagonal. Equal values matter only if their vectors do."""
+    gaps = values[..., None, :] - values[..., :, None]
+    counts = ~np.eye(values.shape[-1], dtype=bool) & ((gaps != 0) | used[..., None, :])
+    return gate(inner / np.where(counts, gaps, 1), counts)
+
+
+def _eigenvalue_rule(g: Value, out: Value, a: Value) -> Value:
+    vectors = eigenvectors(a)
+    return (vectors * g[..., None, :]) @ vectors.mT
+
+
+def _eigenvector_rule(g: Value, out: Value, a: Value) -> Value:
+    return _symmetric(out @ _over_gaps(out.mT @ g, eigenvalues(a), np.any(g != 0, axis=-2)) @ out.mT)
+
+
+lower_root = define("cholesky", np.linalg.cholesky, _cholesky_rule)
+eigenvalues = define("eigvalsh", np.linalg.eigvalsh, _eigenvalue_rule)
+eigenvectors = define("eigenvectors", lambda a: np.linalg.eigh(a)[1], _eigenvector_rule)
+NUMPY[np.linalg.cholesky] = lambda a, upper=False: lower_root(a.mT).mT if upper else lower_root(a)
+
+
+@implements(np.linalg.eigvalsh)
+def eigvalsh(a: Value, UPLO: str = "L") -> Value:
+    return eigenvalues(a.mT if UPLO.upper() == "U" else a)
+
+
+@implements(np.linalg.eigh)
+def eigh(a: Value, UPLO: str = "L") -> Value:
+    return EighResult(eigvalsh(a, UPLO), eigenvectors(a.mT if UPLO.upper() == "U" else a))
+
+
+def _stacked_vectors(a: Value) -> Value:
+    u, _, vh = np.linalg.svd(a, full_matrices=False)
+    return np.concatenate([u, vh.mT], -2)
+
+
+def _sides(stacked: Value, a: Value) -> tuple[Value, Value]:
+    return stacked[..., : a.shape[-2], :], stacked[..., a.shape[-2] :, :]
+
+
+def _singular_value_rule(g: Value, out: Value, a: Value) -> Value:
+    u, v = _sides(singular_vectors(a), a)
+    return (u * g[..., None, :]) @ v.mT
+
+
+def _singular_vector_rule(g: Value, out: Value, a: Value) -> Value:
+    (u, v), (gu, gv), s = _sides(out, a), _sides(g, a), singular_values(a)
+    used = np.any(g != 0, axis=-2)
+    turn_u, turn_v = _over_gaps(u.mT @ gu, s**2, used), _over_gaps(v.mT @ gv, s**2, used)
+    total = u @ ((turn_u + turn_u.mT) * s[..., None, :] + s[..., :, None] * (turn_v + turn_v.mT)) @ v.mT
+    divisor = np.where(used | (s != 0), s, 1)[..., None, :]
+    if a.shape[-2] > a.shape[-1]:
+        total = total + ((gu - u @ (u.mT @ gu)) / divisor) @ v.mT
+    if a.shape[-2] < a.shape[-1]:
+        total = total + u @ ((gv - v @ (v.mT @ gv)) / divisor).mT
+    return total
+
+
+def _require_zero(g: Value) -> Value:
+    if np.any(g):
+        raise ValueError("the extra singular vectors of a non-square matrix have no derivative; pass full_matrices=False")
+    return g.dtype.type(0)
+
+
+def _completed(basis: Value) -> Value:
+    return np.linalg.qr(basis, "complete")[0][..., basis.shape[-1] :]
+
+
+singular_values = define("svdvals", lambda a: np.linalg.svd(a, compute_uv=False), _singular_value_rule)
+singular_vectors = define("singular_vectors", _stacked_vectors, _singular_vector_rule)
+# The columns that complete an orthonormal basis. They have no derivative, so using them in a loss raises.
+completion = define("completion", _completed, lambda g, out, basis: basis * unused(g))
+unused = define("unused", _require_zero, lambda g, out, x: np.zeros_like(x) * g)
+NUMPY[np.linalg.svdvals] = singular_values
+
+
+@implements(np.linalg.svd)
+def svd(a: Value, full_matrices: bool = True, compute_uv: bool = True) -> Value:
+    if not compute_uv:
+        return singular_values(a)
+    u, v = (
+        np.concatenate([side, completion(side)], -1) if full_matrices and side.shape[-2] > side.shape[-1] else side
+        for side in _sides(singular_vectors(a), a)
+    )
+    return SVDResult(u, singular_values(a), v.mT)
+
+
+def _vector_norm(x: Value, ord: Value, axis: Value) -> Value:
+    if ord in (math.inf, -math.inf):
+        return abs(x).max(axis) if ord > 0 else abs(x).min(axis)
+    if ord in (0, 1):
+        return abs(x).sum(axis) if ord else np.sum(x != 0, axis, x.dtype)
+    total = (abs(x) ** ord).sum(axis)
+    return gate(np.where(total == 0, 1, total) ** (1 / ord), total != 0)
+
+
+def _matrix_norm(x: Value, ord: Value) -> Value:
+    if ord == "nuc":
+        return singular_values(x).sum(-1)
+    if ord not in (1, -1, 2, -2, math.inf, -math.inf):
+        raise ValueError(f"a matrix has no norm of order {ord!r}")
+    sizes = singular_values(x) if abs(ord) == 2 else abs(x).sum(-2 if abs(ord) == 1 else -1)
+    return sizes.max(-1) if ord > 0 else sizes.min(-1)
+
+
+@implements(np.linalg.norm)
+def norm(x: Value, ord: Value = None, axis: Value = None, keepdims: bool = False) -> Value:
+    x = as_array(x)
+    x = x if x.dtype.kind == "f" else x.astype(float)
+    axes = axes_of(axis, x.ndim)
+    if ord is None or (ord, len(axes)) in (("fro", 2), (2, 1)):
+        return length(x, axes, keepdims)
+    if len(axes) == 2:
+        out = _matrix_norm(np.moveaxis(x, axes if axis is None else normalize_axis_tuple(axis, x.ndim), (-2, -1)), ord)
+    elif len(axes) == 1 and not isinstance(ord, str):
+        out = _vector_norm(x, ord, axes)
+    else:
+        raise ValueError(f"a norm of order {ord!r} is not defined over {len(axes)} axes")
+    return out.reshape(kept_shape(x.shape, axes)) if keepdims else out
+
+
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Value, n: int) -> Value:
+    if n <= 0:
+        return matrix_power(inv(a), -n) if n else np.broadcast_to(_eye(a), a.shape).copy()
+    squares = [a]
+    while 2 ** len(squares) <= n:
+        squares.append(squares[-1] @ squares[-1])
+    return reduce(np.matmul, [square for bit, square in enumerate(squares) if n >> bit & 1])

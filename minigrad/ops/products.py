@@ -1,0 +1,186 @@
+"""Matrix products and their relatives."""
+
+import string
+from collections import Counter
+from functools import lru_cache, reduce
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from .base import NUMPY, Shape, Value, as_array, define, implements, shape_of
+
+
+def _matmul(x: Value, y: Value) -> Value:
+    try:
+        # For small matrices `dot` is the quicker call; for larger ones it may copy where `@` does not.
+        return x.dot(y) if 0 < x.ndim < 3 > y.ndim > 0 and x.size < 4096 > y.size else x @ y
+    except (ValueError, AttributeError):
+        raise ValueError(
+            f"cannot multiply shapes {shape_of(x)} and {shape_of(y)} as matrices: the last axis of the first must "
+            "match the rows of the second (use .T to transpose, or * to multiply entry by entry)"
+        ) from None
+
+
+def _left_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
+    if y.ndim == 1:
+        return g * y if x.ndim == 1 else g[..., None] * y
+    if x.ndim == 1:
+        return y @ g if y.ndim == 2 else (y @ g[..., None])[..., 0]
+    return g @ y.mT
+
+
+def _right_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
+    if x.ndim == 1:
+        return g * x if y.ndim == 1 else x[:, None] * g[..., None, :]
+    if x.ndim > 2 >= y.ndim:  # One product over the whole batch, in place of one for each matrix and a sum.
+        rows = int(np.prod(x.shape[:-1]))
+        x, g = x.reshape(rows, x.shape[-1]), g.reshape(rows, *y.shape[1:])
+    return x.mT @ g
+
+
+matmul = NUMPY[np.matmul] = NUMPY[np.linalg.matmul] = define("matmul", _matmul, _left_rule, _right_rule)
+
+
+class Sparse:
+    """A SciPy sparse matrix, wrapped so that it passes through the engine as a setting and stays sparse."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix = matrix
+
+
+sparse_matmul = define(
+    "sparse_matmul", lambda X, w: X.matrix @ w, None, lambda g, out, X, w: sparse_matmul(Sparse(X.matrix.T), g)
+)
+
+
+def any_matmul(x: Value, y: Value) -> Value:
+    """`x @ y`, where either may be a sparse matrix."""
+    if hasattr(y, "tocsr"):
+        return any_matmul(y.T, as_array(x).T).T
+    if hasattr(x, "tocsr"):
+        return sparse_matmul(Sparse(x if x.format in ("csr", "csc") else x.tocsr()), as_array(y))
+    return matmul(as_array(x), as_array(y))
+
+
+@implements(np.dot)
+def dot(a: Value, b: Value) -> Value:
+    if np.ndim(a) == 0 or np.ndim(b) == 0:
+        return np.multiply(a, b)
+    return any_matmul(a, b) if np.ndim(b) < 3 else tensordot(a, b, (-1, -2))
+
+
+@implements(np.tensordot)
+def tensordot(a: Value, b: Value, axes: Value = 2) -> Value:
+    a, b = as_array(a), as_array(b)
+    pair = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    over_a, over_b = normalize_axis_tuple(pair[0], a.ndim), normalize_axis_tuple(pair[1], b.ndim)
+    if [a.shape[i] for i in over_a] != [b.shape[i] for i in over_b]:
+        raise ValueError(f"axes {over_a} of shape {a.shape} do not match axes {over_b} of shape {b.shape}")
+    left = list(range(a.ndim))
+    right = [over_a[over_b.index(i)] if i in over_b else a.ndim + i for i in range(b.ndim)]
+    return einsum(a, left, b, right, [i for i in left + right if i not in over_a])
+
+
+@implements(np.kron)
+def kron(a: Value, b: Value) -> Value:
+    a, b = as_array(a), as_array(b)
+    left, right = (1,) * (b.ndim - a.ndim) + a.shape, (1,) * (a.ndim - b.ndim) + b.shape
+    blocks = a.reshape([k for n in left for k in (n, 1)]) * b.reshape([k for n in right for k in (1, n)])
+    return blocks.reshape([m * n for m, n in zip(left, right)])
+
+
+@implements(np.cross)
+def cross(a: Value, b: Value, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Value:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = np.moveaxis(as_array(a), axisa, -1), np.moveaxis(as_array(b), axisb, -1)
+    if a.shape[-1] != 3 or b.shape[-1] != 3:
+        raise ValueError(f"cross takes vectors of length 3, not {a.shape[-1]} and {b.shape[-1]}; pad with a 0")
+    ahead, behind = [1, 2, 0], [2, 0, 1]
+    return np.moveaxis(a[..., ahead] * b[..., behind] - a[..., behind] * b[..., ahead], -1, axisc)
+
+
+NUMPY[np.inner] = lambda a, b: tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else np.multiply(a, b)
+NUMPY[np.outer] = lambda a, b: np.ravel(a)[:, None] * np.ravel(b)[None, :]
+NUMPY[np.vdot] = lambda a, b: matmul(np.ravel(a), np.ravel(b))
+NUMPY[np.vecdot] = lambda x1, x2, axis=-1: (np.moveaxis(x1, axis, -1) * np.moveaxis(x2, axis, -1)).sum(-1)
+NUMPY[np.linalg.multi_dot] = lambda arrays: reduce(dot, arrays)
+
+
+@implements(np.einsum)
+def einsum(*operands: Value, optimize: Value = True) -> Value:
+    """Contracts two operands at a time, in the cheapest order, each pair by one matrix product."""
+    if not isinstance(operands[0], str):
+        spelled = ["".join("..." if i is ... else _LETTERS[i] for i in axes) for axes in operands[1::2]]
+        output = "".join("..." if i is ... else _LETTERS[i] for i in operands[-1]) if len(operands) % 2 else None
+        subscripts = ",".join(spelled) + ("" if output is None else "->" + output)
+        operands = (subscripts, *operands[: 2 * len(spelled) : 2])
+    arrays = [as_array(a) for a in operands[1:]]
+    inputs, output, path = _plan(operands[0].replace(" ", ""), tuple(a.shape for a in arrays))
+    terms = [_without_repeats(a, letters) for a, letters in zip(arrays, inputs)]
+    for step in path:
+        chosen = [terms.pop(i) for i in sorted(step, reverse=True)]
+        while len(chosen) > 1:
+            first, second = chosen.pop(), chosen.pop()
+            chosen.append(_contract(first, second, output + "".join(letters for _, letters in terms + chosen)))
+        terms += chosen
+    return _arranged(*_summed_except(terms[0], output), output)
+
+
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+Term = tuple[Value, str]  # An array, and a letter for each of its axes.
+
+
+@lru_cache(256)
+def _plan(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[str], str, list[Value]]:
+    probes = [np.broadcast_to(0.0, shape) for shape in shapes]
+    path = np.einsum_path(subscripts, *probes, optimize=("greedy", 2**62))[0][1:]
+    given, arrow, output = subscripts.partition("->")
+    spare = "".join(letter for letter in _LETTERS if letter not in subscripts)
+    inputs, widest = [], 0
+    for letters, shape in zip(given.split(","), shapes):
+        hidden = len(shape) - len(letters) + 3 if "..." in letters else 0
+        inputs.append(letters.replace("...", spare[:hidden][::-1]))
+        widest = max(widest, hidden)
+    if not arrow:
+        output = "..." + "".join(sorted(c for c, n in Counter(given).items() if n == 1 and c.isalpha()))
+    return inputs, output.replace("...", spare[:widest][::-1]), path
+
+
+def _without_repeats(a: Value, letters: str) -> Term:
+    for letter in letters:
+        while letters.count(letter) > 1:
+            i, j = letters.index(letter), letters.rindex(letter)
+            a, letters = np.diagonal(a, 0, i, j), letters[:i] + letters[i + 1 : j] + letters[j + 1 :] + letter
+    return a, letters
+
+
+def _summed_except(term: Term, needed: str) -> Term:
+    a, letters = term
+    axis = tuple(i for i, letter in enumerate(letters) if letter not in needed)
+    return a.sum(axis) if axis else a, "".join(letter for letter in letters if letter in needed)
+
+
+def _arranged(a: Value, letters: str, order: str) -> Value:
+    return a if letters == order else a.transpose([letters.index(letter) for letter in order])
+
+
+def _contract(first: Term, second: Term, needed: str) -> Term:
+    sizes = [dict(zip(letters, a.shape)) for a, letters in (first, second)]
+    # A letter to be summed that has length 1 on one side only is broadcast: each side sums it alone.
+    shared = "".join(c for c in first[1] if sizes[0][c] == sizes[1].get(c))
+    (a, left), (b, right) = _summed_except(first, needed + shared), _summed_except(second, needed + shared)
+    batch = "".join(c for c in left if c in right and c in needed)
+    inner = "".join(c for c in left if c in right and c not in needed)
+    rows, columns = "".join(c for c in left if c not in right), "".join(c for c in right if c not in left)
+
+    def as_matrices(x: Value, letters: str, size: dict[str, int], *groups: str) -> Value:
+        shape = (*[size[c] for c in batch], *[int(np.prod([size[c] for c in group])) for group in groups])
+        x = _arranged(x, letters, batch + "".join(groups))
+        return x if x.shape == shape else x.reshape(shape)
+
+    a, b = as_matrices(a, left, sizes[0], rows, inner), as_matrices(b, right, sizes[1], inner, columns)
+    out = a @ b if inner else a * b
+    shape = (*out.shape[:-2], *[sizes[0][c] for c in rows], *[sizes[1][c] for c in columns])
+    return out if out.shape == shape else out.reshape(shape), batch + rows + columns

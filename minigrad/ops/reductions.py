@@ -1,0 +1,183 @@
+"""Sums, products and extremes along axes. In the ops, `axis` is a sorted tuple."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from .arithmetic import astype
+from .base import NUMPY, Function, Op, Shape, Value, as_array, define, implements
+from .selection import gate
+from .shapes import reshaped, spread
+
+_NARROW = 32  # NumPy reduces a last axis this short one row at a time, several times slower than it could.
+
+
+def axes_of(axis: Value, ndim: int) -> Shape:
+    if axis is None:
+        return tuple(range(ndim))
+    if type(axis) is int:
+        return (normalize_axis_index(axis, ndim),)
+    return tuple(sorted(normalize_axis_tuple(axis, ndim)))
+
+
+@lru_cache(1024)
+def kept_shape(shape: Shape, axis: Shape) -> Shape:
+    return tuple(1 if i in axis else n for i, n in enumerate(shape))
+
+
+def count(shape: Shape, axis: Shape) -> int:
+    return math.prod([shape[i] for i in axis])
+
+
+def keep(reduced: Value, x: Value, axis: Shape) -> Value:
+    """A reduction's result, shaped so that it broadcasts against the argument `x`."""
+    if not reduced.shape or len(reduced.shape) == len(x.shape) or axis[-1] == len(axis) - 1:
+        return reduced
+    return reshaped(reduced, kept_shape(x.shape, axis))
+
+
+def _sum(x: Value, axis: Shape, keepdims: bool) -> Value:
+    if x.ndim == 2 and len(axis) == 1 and len(x) > 64 and 1 < x.shape[1] <= _NARROW and x.dtype.char in "fd":
+        ones = np.ones(x.shape[axis[0]], x.dtype)
+        total = x.dot(ones) if axis[0] else ones.dot(x)
+        return total.reshape(kept_shape(x.shape, axis)) if keepdims else total
+    return np.add.reduce(x, axis, None, None, keepdims)
+
+
+def _mean(x: Value, axis: Shape, keepdims: bool) -> Value:
+    if x.dtype.char not in "fd":
+        return np.mean(x, axis, keepdims=keepdims)
+    return _sum(x, axis, keepdims) / count(x.shape, axis)
+
+
+def _extreme(pick: np.ufunc) -> Function:
+    def forward(x: Value, axis: Shape, keepdims: bool) -> Value:
+        if axis == (1,) and x.ndim == 2 and len(x) > 32 and x.shape[1] <= _NARROW:
+            best = pick.reduce(np.ascontiguousarray(x.T), 0)
+            return best[:, None] if keepdims else best
+        return pick.reduce(x, axis, None, None, keepdims)
+
+    return forward
+
+
+def _extreme_rule(g: Value, out: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
+    chosen = x == keep(out, x, axis)
+    return gate(keep(g, x, axis) / summed(astype(chosen, g.dtype), axis, True), chosen)
+
+
+def _prod_rule(g: Value, out: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
+    # The product of the other entries, found without dividing: any of them may be 0.
+    last = tuple(range(-len(axis), 0))
+    moved = np.moveaxis(x, axis, last)
+    rows = moved.reshape((*moved.shape[: x.ndim - len(axis)], count(x.shape, axis)))
+    others = _product_before(rows) * _product_before(rows[..., ::-1])[..., ::-1]
+    return keep(g, x, axis) * np.moveaxis(others.reshape(moved.shape), last, axis)
+
+
+def _product_before(x: Value) -> Value:
+    return np.concatenate([np.ones_like(x[..., :1]), running_product(x[..., :-1])], -1)
+
+
+def _cumprod_rule(g: Value, out: Value, x: Value) -> Value:
+    # Solves s[i] = g[i] + x[i+1] * s[i+1] by doubling the stride, again without dividing.
+    carry, stride = x[..., 1:], 1
+    while stride < x.shape[-1]:
+        g = np.concatenate([g[..., :-stride] + carry * g[..., stride:], g[..., -stride:]], -1)
+        carry = carry[..., :-stride] * carry[..., stride:]
+        stride *= 2
+    return g * _product_before(x)
+
+
+summed = define("sum", _sum, lambda g, out, x, axis, _: spread(keep(g, x, axis), x.shape), kind="reduction")
+averaged = define(
+    "mean",
+    _mean,
+    lambda g, out, x, axis, _: spread(keep(g, x, axis) / count(x.shape, axis), x.shape),
+    kind="reduction",
+)
+largest = define("max", _extreme(np.maximum), _extreme_rule, kind="reduction")
+smallest = define("min", _extreme(np.minimum), _extreme_rule, kind="reduction")
+product = define(
+    "prod", lambda x, axis, keepdims: np.multiply.reduce(x, axis, None, None, keepdims), _prod_rule, kind="reduction"
+)
+length = define(
+    "norm",
+    lambda x, axis, keepdims: np.sqrt(_sum(x * x, axis, keepdims)),
+    lambda g, out, x, axis, _: keep(g / (out + (out == 0)), x, axis) * x,
+    kind="reduction",
+)
+running_sum = define("cumsum", lambda x: x.cumsum(-1), lambda g, out, x: running_sum(g[..., ::-1])[..., ::-1])
+running_product = define("cumprod", lambda x: x.cumprod(-1), _cumprod_rule)
+
+
+def unbroadcast(g: Value, shape: Shape) -> Value:
+    """Undo broadcasting: sum `g` over the axes that an argument of this shape was stretched along."""
+    axis, keepdims, final = _stretched(g.shape, shape)
+    g = summed(g, axis, keepdims)
+    return reshaped(g, shape) if final else g
+
+
+@lru_cache(1024)
+def _stretched(wide: Shape, shape: Shape) -> tuple[Shape, bool, bool]:
+    added = len(wide) - len(shape)
+    ones = [added + i for i, n in enumerate(shape) if n != wide[added + i]]
+    return (*range(added), *ones), not added, bool(added and ones)
+
+
+def _accumulation(op: Op, neutral: int, join: np.ufunc) -> Function:
+    def reduce(
+        a: Value,
+        axis: Value = None,
+        dtype: Value = None,
+        *,
+        keepdims: bool = False,
+        initial: Value = None,
+        where: Value = True,
+    ) -> Value:
+        a = as_array(a) if dtype is None else as_array(a).astype(dtype)
+        if where is not True:
+            a = np.where(where, a, neutral)
+        out = op(a, axes_of(axis, a.ndim), keepdims)
+        return out if initial is None else join(out, initial)
+
+    return reduce
+
+
+def _choice(op: Op, join: np.ufunc) -> Function:
+    def reduce(
+        a: Value, axis: Value = None, *, keepdims: bool = False, initial: Value = None, where: Value = True
+    ) -> Value:
+        if where is not True and initial is None:
+            raise ValueError("where= needs initial=, the result for a row with nothing selected")
+        a = as_array(a) if where is True else np.where(where, a, initial)
+        out = op(a, axes_of(axis, a.ndim), keepdims)
+        return out if initial is None else join(out, initial)
+
+    return reduce
+
+
+def _running(op: Op) -> Function:
+    def accumulate(a: Value, axis: int | None = None, dtype: Value = None) -> Value:
+        a = as_array(a) if dtype is None else as_array(a).astype(dtype)
+        if axis is None:
+            return op(a.reshape(-1))
+        return op(a) if axis in (-1, a.ndim - 1) else op(a.swapaxes(axis, -1)).swapaxes(axis, -1)
+
+    return accumulate
+
+
+NUMPY[np.sum], NUMPY[np.prod] = _accumulation(summed, 0, np.add), _accumulation(product, 1, np.multiply)
+NUMPY[np.max] = NUMPY[np.amax] = _choice(largest, np.maximum)
+NUMPY[np.min] = NUMPY[np.amin] = _choice(smallest, np.minimum)
+NUMPY[np.cumsum], NUMPY[np.cumprod] = _running(running_sum), _running(running_product)
+
+
+@implements(np.mean)
+def mean(a: Value, axis: Value = None, dtype: Value = None, *, keepdims: bool = False, where: Value = True) -> Value:
+    a = as_array(a) if dtype is None else as_array(a).astype(dtype)
+    if where is True:
+        return averaged(a, axes_of(axis, a.ndim), keepdims)
+    total = np.sum(a, axis, keepdims=keepdims, where=where)
+    return total / np.sum(np.broadcast_to(where, a.shape), axis, total.dtype, keepdims=keepdims)

@@ -1,0 +1,74 @@
+"""Ops that choose between values. The gradient goes to the choice, and ties share it equally."""
+
+import math
+
+import numpy as np
+
+from .base import NUMPY, Value, as_array, define, implements, ufunc
+
+
+def _gate(g: Value, mask: Value) -> Value:
+    if type(g) is np.ndarray and g.size > 512 and g.dtype.kind == "f" and getattr(mask, "dtype", 0) == np.bool_:
+        # Multiplying the bits by 0 or 1 is as exact as np.where, and does not stall on a random mask.
+        return (g.view(f"i{g.itemsize}") * mask).view(g.dtype)
+    return np.where(mask, g, 0)
+
+
+# `g` where `mask` holds and 0 elsewhere. Unlike g * mask, it also turns an infinity or a NaN into 0.
+gate = define("gate", _gate, lambda g, out, x, mask: gate(g, mask), kind="elementwise")
+choose = define(
+    "where",
+    np.where,
+    None,
+    lambda g, out, condition, x, y: gate(g, condition),
+    lambda g, out, condition, x, y: gate(g, np.logical_not(condition)),
+    kind="elementwise",
+)
+
+
+def _share(g: Value, out: Value, mine: Value, other: Value) -> Value:
+    return gate(np.where(mine == other, 0.5 * g, g), mine == out)
+
+
+_SHARED = (lambda g, out, x, y: _share(g, out, x, y), lambda g, out, x, y: _share(g, out, y, x))
+maximum, minimum = ufunc(np.maximum, *_SHARED), ufunc(np.minimum, *_SHARED)
+fmax, fmin = ufunc(np.fmax, *_SHARED), ufunc(np.fmin, *_SHARED)
+
+absolute = NUMPY[np.fabs] = ufunc(np.absolute, lambda g, out, x: g * np.sign(x))
+relu = define("relu", lambda x: np.maximum(x, 0), lambda g, out, x: gate(g, x > 0), kind="elementwise")
+clamp = define(
+    "clip",
+    lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    lambda g, out, x, low, high: gate(g, (low < x) & (x < high)),
+    lambda g, out, x, low, high: gate(g, (x < low) & (low < high)),
+    lambda g, out, x, low, high: gate(g, (high < x) | (high < low)),
+    kind="elementwise",
+)
+NUMPY[np.copysign] = lambda x, y: np.where(np.signbit(y), -np.abs(x), np.abs(x))
+
+
+@implements(np.where)
+def where(condition: Value, x: Value = None, y: Value = None) -> Value:
+    if x is None and y is None:
+        return np.nonzero(condition)
+    condition = as_array(condition)
+    return choose(condition if condition.dtype == np.bool_ else condition != 0, x, y)
+
+
+@implements(np.clip)
+def clip(a: Value, a_min: Value = None, a_max: Value = None, *, min: Value = None, max: Value = None) -> Value:
+    a = as_array(a)
+    lowest, highest = (-math.inf, math.inf) if a.dtype.kind == "f" else (a, a)
+    low = next(bound for bound in (a_min, min, lowest) if bound is not None)
+    high = next((bound for bound in (a_max, max) if bound is not None), None)
+    return clamp(a, low, high if high is not None else np.maximum(a, low) if highest is a else highest)
+
+
+@implements(np.nan_to_num)
+def nan_to_num(
+    x: Value, copy: bool = True, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Value:
+    largest = float(np.finfo(np.result_type(x.dtype, 1.0)).max)
+    x = np.where(x == math.inf, largest if posinf is None else posinf, x)
+    x = np.where(x == -math.inf, -largest if neginf is None else neginf, x)
+    return np.where(np.isnan(x), nan, x)

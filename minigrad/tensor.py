@@ -1,0 +1,487 @@
+"""The tensor: a handle on one node of the graph, with the operators and methods of an ndarray."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from . import stable  # noqa: F401  (importing it attaches the identities to their ops)
+from .backward import differentiate
+from .careful import View
+from .diagnostics import check_broadcast
+from .dispatch import call_function, call_ufunc
+from .lifetime import deposit, intermediate_gradient, is_settled, released
+from .node import (
+    Node,
+    Variable,
+    clock,
+    current_tape,
+    freeze,
+    is_recording,
+    leaf,
+    mode,
+    own,
+    record,
+    recording,
+)
+from .ops import arithmetic, indexing, products, shapes
+from .ops.base import NUMPY, OPS, Op, Recorder, Shape, Value, as_array
+
+Array = NDArray[Any]
+_SETTINGS = {int, float, bool, type(None), np.float64, np.float32, products.Sparse}
+_new = object.__new__
+
+
+def wrap(node: Node) -> "Tensor":
+    handle = _new(Tensor)
+    handle._node = node
+    return handle
+
+
+def node_of(handle: "Tensor") -> Node:
+    now = mode()
+    return handle._node if now is None or now.tape is None else now.tape.node_of(handle)  # type: ignore[no-any-return]
+
+
+def apply(op: Op, *args: Value) -> Value:
+    """Record `op(*args)`, where some of the arguments are tensors."""
+    now = mode()
+    tape = now and now.tape
+    operands = []
+    for arg in args:
+        kind = type(arg)
+        if kind is not Tensor and kind not in _SETTINGS and (kind is not tuple or op.kind == "elementwise" or op is products.matmul):
+            arg = arg if isinstance(arg, np.dtype) else as_array(arg)
+            kind = type(arg)
+        operands.append(arg if kind is not Tensor else tape.node_of(arg) if tape else arg._node)
+    node = record(op, *operands)
+    if not op.rules and not tape and op is not arithmetic.detach:
+        return node.value
+    if len(args) == 2 and op.kind == "elementwise" and node.value.ndim > 1:
+        shape = node.value.shape
+        if shape[-1] == shape[-2]:
+            check_broadcast(op, *operands)
+    return wrap(node)
+
+
+def _operator(op: Op, reflected: bool = False) -> Callable[["Tensor", Value], "Tensor"]:
+    """`apply` as a method, with a short cut for the commonest case: nothing to copy, check or stabilise."""
+    forward = op.forward
+    args: tuple[Value, Value]
+
+    def method(self: "Tensor", other: Value) -> "Tensor":
+        node, kind = self._node, type(other)
+        if mode() is None and not node.watched:
+            if kind is Tensor:
+                right = other._node
+                if (node.needs or right.needs) and not right.watched:
+                    value = forward(node.value, right.value)
+                    if value.ndim > 1 and node.value.ndim != right.value.ndim and op.kind == "elementwise":
+                        check_broadcast(op, node, right)
+                    return wrap(Node(op, (node.value, right.value), (node, right), value, True))
+            elif (kind is float or kind is int) and node.needs:
+                if reflected:
+                    return wrap(Node(op, (other, node.value), (None, node), forward(other, node.value), True))
+                return wrap(Node(op, (node.value, other), (node, None), forward(node.value, other), True))
+        if kind is not Tensor and kind is not float and kind is not int:
+            if op is products.matmul:
+                return products.any_matmul(*((other, self) if reflected else (self, other)))  # type: ignore[no-any-return]
+            other = other if isinstance(other, np.generic) and other.dtype.kind == "f" else _number_or_array(other)
+        return apply(op, other, self) if reflected else apply(op, self, other)  # type: ignore[no-any-return]
+
+    return method
+
+
+def _number_or_array(x: Value) -> Value:
+    return x if isinstance(x, bool) else as_array(x)
+
+
+def _operators(op: Op) -> tuple[Any, Any, Any]:
+    forward = _operator(op)
+
+    def in_place(self: "Tensor", other: Value) -> "Tensor":
+        if not self.is_parameter:
+            result = forward(self, other)
+            keeps_dtype = self.dtype.kind == "f" and result.dtype != self.dtype
+            self._point_at(node_of(result.astype(self.dtype) if keeps_dtype else result))
+            return self
+        return self._update(op(self._operand(), _update_operand(other)), fresh=True)
+
+    return forward, _operator(op, reflected=True), in_place
+
+
+def _update_operand(value: Value) -> Value:
+    value = value if type(value) in (float, int) else as_array(value)
+    if type(value) is Tensor and value.requires_grad and is_recording():
+        raise RuntimeError(
+            "changing a parameter in place is an update, which is not recorded, but the new value requires a "
+            "gradient; update under `with mg.no_grad():`, use .detach(), or bind a new name: `v = w + ...`"
+        )
+    return value._operand() if type(value) is Tensor else value
+
+
+def _method(function: Any) -> Callable[..., "Tensor"]:
+    return NUMPY[function] if not isinstance(NUMPY[function], Op) else lambda self: NUMPY[function](self)
+
+
+def _discrete(name: str) -> Callable[..., Any]:
+    return lambda self, *others: apply(OPS[name], self, *others)
+
+
+class Tensor(Recorder):
+    """An array that records what is computed from it. Make one with `tensor` or `parameter`."""
+
+    __slots__ = ("_node",)
+    _node: Node
+    _apply = staticmethod(apply)
+    __pandas_priority__ = 5000  # A frame on the left of an operator hands over to the tensor.
+    __array_priority__ = 5000  # So does a sparse matrix.
+
+    def __init__(self, data: Value, requires_grad: bool = False, name: str | None = None) -> None:
+        data = as_array(data)
+        if requires_grad and data.dtype.kind != "f":
+            data = data.astype(float)
+        if type(data) is not Tensor:
+            self._node = leaf(own(data), Variable() if requires_grad else None)
+        elif requires_grad:
+            self._node = _parameter_node(data.detach(), Variable())
+        else:
+            self._node = node_of(data.copy())
+        if name is not None:
+            self.named(name)
+
+    # Reading
+
+    @property
+    def shape(self) -> Shape:
+        return self._node.value.shape  # type: ignore[no-any-return]
+
+    @property
+    def ndim(self) -> int:
+        return self._node.value.ndim  # type: ignore[no-any-return]
+
+    @property
+    def size(self) -> int:
+        return self._node.value.size  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._node.value.dtype  # type: ignore[no-any-return]
+
+    @property
+    def name(self) -> str | None:
+        return self._node.note and self._node.note.name  # type: ignore[no-any-return]
+
+    def named(self, name: str) -> Self:
+        """Set the name that pictures and formulas use, and return the tensor."""
+        self._node.annotate().name = str(name)
+        return self
+
+    def _read(self) -> Value:
+        tape = current_tape()
+        return tape.read(tape.node_of(self)) if tape else self._node.value
+
+    def _operand(self) -> Value:
+        """The value for an unrecorded computation: an array, or while tracing a tensor that stands for it."""
+        return self.detach() if current_tape() else self._node.value
+
+    @property
+    def data(self) -> Array:
+        """The value, as a read-only array."""
+        return self.detach() if current_tape() else freeze(self._node.value)  # type: ignore[return-value]
+
+    @data.setter
+    def data(self, value: Value) -> None:
+        raise AttributeError(".data is read-only; use `t -= step` or t.assign(value)")
+
+    def numpy(self) -> Array:
+        """A copy of the value, with no gradient."""
+        return np.array(self._read())
+
+    def item(self) -> Any:
+        """The value of a one-entry tensor, as a Python number."""
+        return self._read().item()
+
+    def tolist(self) -> Any:
+        return self._read().tolist()
+
+    def detach(self) -> "Tensor":
+        """The same value as a constant: no gradient flows through it."""
+        return apply(arithmetic.detach, self) if current_tape() else wrap(leaf(self._node.value))  # type: ignore[no-any-return]
+
+    def _convert(self) -> Value:
+        """The value, for code that would drop the gradient without saying so."""
+        value, node = self._read(), self._node
+        if node.needs and is_recording():
+            if not is_settled(node):
+                raise TypeError(
+                    "this would turn a tensor into a plain number or array and cut its gradient. To keep the gradient "
+                    "use np.exp(t) for math.exp(t), mg.matmul(X, t) for X.dot(t) or a sparse or pandas X @ t, "
+                    "np.stack([...]) for np.array([...]), and "
+                    "mg.tensor(A) for an array A that t goes into. For the value alone use t.item() or t.numpy()"
+                )
+            node.annotate().converted = True
+        return value
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.array(self._convert(), dtype, copy=True if copy is None else copy) if copy is not False else freeze(self._convert())
+
+    def __float__(self) -> float:
+        return float(self._convert().item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError("only a tensor that holds one integer can be an index; for more use t.numpy()")
+        return int(self)
+
+    def __bool__(self) -> bool:
+        return bool(self._read())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item() if self.size == 1 else self._read(), spec) if spec else str(self)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
+    def __repr__(self) -> str:
+        kind = "parameter" if self.is_parameter else "tensor"
+        traced = current_tape() is not None
+        parts = [f"<traced {self.shape}>" if traced else np.array2string(self.numpy(), separator=", ", prefix=kind + "(")]
+        parts += [f"dtype={self.dtype}"] * (self.dtype.name not in ("float64", "int64", "bool"))
+        parts += [f"name={self.name!r}"] * (self.name is not None)
+        parts += ["requires_grad=True"] * (self._node.needs and kind == "tensor")
+        return f"{kind}({', '.join(parts)})"
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a 0-d tensor is one number: it has no length and cannot be iterated over")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return map(self.copy().__getitem__ if self.is_parameter else wrap(node_of(self)).__getitem__, range(len(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        node = self._node
+        state = (node.note.grad, node.note.changed, node.note.applied) if self.is_parameter else None
+        return _restore, (node.value, node.needs, self.name, state)
+
+    def __copy__(self) -> "Tensor":
+        return self.__deepcopy__(None)
+
+    def __deepcopy__(self, memo: Any) -> "Tensor":
+        return _restore(*self.__reduce__()[1]) if self.is_parameter else wrap(node_of(self))
+
+    # Gradients
+
+    @property
+    def is_parameter(self) -> bool:
+        return type(self._node.note) is Variable
+
+    @property
+    def requires_grad(self) -> bool:
+        return node_of(self).needs
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if wanted != self.requires_grad:
+            self._point_at(Tensor(self.detach(), wanted, self.name)._node)
+
+    @property
+    def grad(self) -> Any:
+        """The gradient that `backward()` found, as an array. None for a constant or an untouched parameter."""
+        node = node_of(self)
+        if type(node.note) is Variable:
+            return node.note.grad
+        return intermediate_gradient(node, seed_and_view) if node.needs else None
+
+    @grad.setter
+    def grad(self, value: Value) -> None:
+        variable = node_of(self).note
+        if type(variable) is not Variable:
+            if value is None:
+                return
+            raise AttributeError("only a parameter stores a gradient; an intermediate's follows from its loss")
+        if value is not None and value is not variable.grad:
+            value = np.broadcast_to(as_array(value), self.shape)
+            value = value.detach().astype(self.dtype)._operand() if type(value) is Tensor else value.astype(self.dtype)
+        variable.grad, variable.changed, variable.applied = value, False, False
+
+    def backward(self, grad: ArrayLike | None = None) -> None:
+        """Add the gradient of this tensor to the `.grad` of each parameter that it was computed from."""
+        root = node_of(self)
+        seed = seed_for(root, grad)
+        if mode() is None:
+            return deposit(root, seed, differentiate(root, seed))
+        with recording(False):
+            first, view = seed_and_view(seed, None)
+            deposit(root, seed, differentiate(root, first, view=view))
+
+    # Writing. Each of these points the tensor at a new node; graphs recorded earlier keep the old one.
+
+    def _point_at(self, node: Node) -> None:
+        if tape := current_tape():
+            tape.write(self, node)
+        else:
+            self._node = node
+
+    def _update(self, value: Value, fresh: bool = False) -> Self:
+        old = node_of(self)
+        if value.shape != old.value.shape:
+            if np.broadcast_shapes(value.shape, self.shape) != self.shape:
+                raise ValueError(f"a value of shape {value.shape} does not fit a tensor of shape {self.shape}")
+            value, fresh = np.broadcast_to(value, self.shape), False
+        if value.dtype != old.value.dtype or not fresh:
+            value = value.astype(old.value.dtype)
+            value = value if type(value) is Tensor else value[()]
+        if type(old.note) is Variable:
+            old.note.changed, old.note.updated_at = True, clock()
+            self._point_at(_parameter_node(value, old.note))
+        else:
+            self._point_at(node_of(value) if type(value) is Tensor else leaf(value, None if old.op else old.note))
+        return self
+
+    def assign(self, value: Value) -> Self:
+        """Give the tensor a new value, in its present shape and dtype."""
+        return self._update(as_array(_update_operand(value)) if self.is_parameter else self._storable(value))
+
+    def _storable(self, value: Value) -> Value:
+        value = as_array(value)
+        if self.dtype.kind != "f" and value.dtype.kind == "f":
+            raise TypeError(f"a tensor of {self.dtype} cannot hold fractions or gradients; create it from floats")
+        return value
+
+    def __setitem__(self, key: Value, value: Value) -> None:
+        op = node_of(self).op
+        if op is not None and op.kind == "move":
+            raise TypeError(
+                "this tensor is a slice or a reshape of another, and writing to it would not change that one; "
+                "write B[i, j] = v for B[i][j] = v, or take .copy() first"
+            )
+        if self.is_parameter:
+            self._update(indexing.setitem(self._operand(), key, _update_operand(value)))
+        else:
+            self._point_at(node_of(indexing.setitem(self, key, self._storable(value))))
+
+    # NumPy
+
+    __array_ufunc__ = call_ufunc
+    __array_function__ = call_function
+    __hash__ = object.__hash__
+    __getitem__: Callable[["Tensor", Any], "Tensor"] = indexing.getitem
+
+    __add__, __radd__, __iadd__ = _operators(arithmetic.add)
+    __sub__, __rsub__, __isub__ = _operators(arithmetic.subtract)
+    __mul__, __rmul__, __imul__ = _operators(arithmetic.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(arithmetic.divide)
+    __pow__, __rpow__, __ipow__ = _operators(arithmetic.power)
+    __mod__, __rmod__, __imod__ = _operators(arithmetic.remainder)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(products.matmul)
+    __neg__, __pos__, __abs__, copy = map(_method, (np.negative, np.positive, np.absolute, np.copy))
+    __lt__, __le__, __gt__, __ge__ = map(_discrete, ("less", "less_equal", "greater", "greater_equal"))
+    __and__, __or__, __xor__, __invert__ = map(_discrete, ("bitwise_and", "bitwise_or", "bitwise_xor", "invert"))
+    __rand__, __ror__, __rxor__, __floordiv__ = __and__, __or__, __xor__, _discrete("floor_divide")
+
+    def __rfloordiv__(self, other: Value) -> Any:
+        return np.floor_divide(other, self)
+
+    def __eq__(self, other: object) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else np.equal(self, other)  # type: ignore[call-overload]
+
+    def __ne__(self, other: object) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else np.not_equal(self, other)  # type: ignore[call-overload]
+
+    sum, mean, prod, max, min, var, std = map(_method, (np.sum, np.mean, np.prod, np.max, np.min, np.var, np.std))
+    cumsum, cumprod, clip, dot, trace = map(_method, (np.cumsum, np.cumprod, np.clip, np.dot, np.trace))
+    ravel, flatten, squeeze, swapaxes = map(_method, (np.ravel, np.ravel, np.squeeze, np.swapaxes))
+    take, repeat, diagonal, astype, conj = map(_method, (np.take, np.repeat, np.diagonal, np.astype, np.conjugate))
+    argmax, argmin, argsort, nonzero = map(_method, (np.argmax, np.argmin, np.argsort, np.nonzero))
+    all, any, round = map(_method, (np.all, np.any, np.round))
+
+    def reshape(self, *shape: Value, order: str = "C") -> "Tensor":
+        return shapes.reshape(self, shape[0] if len(shape) == 1 else shape, order)  # type: ignore[no-any-return]
+
+    def transpose(self, *axes: Value) -> "Tensor":
+        return shapes.transpose(self, axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes or None)  # type: ignore[no-any-return]
+
+    def sort(self, axis: int = -1) -> None:
+        self.assign(indexing.sort(self._operand() if self.is_parameter else self, axis))
+
+    @property
+    def T(self) -> "Tensor":
+        return self.transpose()
+
+    @property
+    def mT(self) -> "Tensor":
+        return self.swapaxes(-1, -2)
+
+    @property
+    def real(self) -> "Tensor":
+        return self
+
+
+def _parameter_node(value: Value, variable: Variable) -> Node:
+    if type(value) is not Tensor or not current_tape():
+        return leaf(value._node.value if type(value) is Tensor else value, variable)
+    source = node_of(value)
+    return Node(arithmetic.detach, [source.value], [source], source.value, True, variable)
+
+
+def _restore(value: Value, needs: bool, name: str | None, state: Any) -> Tensor:
+    node = leaf(value, Variable()) if state else released(value) if needs else leaf(value)
+    if state:
+        grad, node.note.changed, node.note.applied = state
+        node.note.grad = None if grad is None else grad.copy()
+    return wrap(node) if name is None else wrap(node).named(name)
+
+
+def seed_for(root: Node, grad: Value) -> Value:
+    """The gradient that a backward pass starts from."""
+    value = root.value
+    if not root.needs:
+        raise RuntimeError(
+            "this tensor is a constant: no parameter went into it, or it was computed under no_grad(). Create inputs "
+            "with mg.parameter(...), and update them with `w -= ...`, since `w = w - ...` replaces the parameter"
+        )
+    if grad is None:
+        if value.size != 1:
+            raise ValueError(
+                f"a gradient needs a single number to start from, but this tensor has shape {value.shape}; "
+                "reduce it with .sum() or .mean(), pass a weight for each entry as `grad`, or use mg.jacobian"
+            )
+        return np.ones_like(value) if value.ndim else value.dtype.type(1)
+    grad = as_array(grad)
+    if grad.shape != value.shape:
+        raise ValueError(f"the starting gradient has shape {grad.shape}, but the tensor has shape {value.shape}")
+    return (grad._operand() if type(grad) is Tensor else grad).astype(value.dtype)[()]
+
+
+def seed_and_view(seed: Value, view: View | None, recorded: bool = False) -> tuple[Value, View | None]:
+    """Set a walk up to be recorded, if asked or while tracing: its rules then get tensors in place of arrays."""
+    if not recorded and not current_tape():
+        return seed, view
+
+    def on_tensors(node: Node) -> Node:
+        step = view(node) if view else node
+        args = [arg if parent is None else wrap(parent) for arg, parent in zip(step.args, step.parents)]
+        return Node(step.op, args, step.parents, wrap(node), True)
+
+    return seed if type(seed) is Tensor else wrap(leaf(seed)), on_tensors
+
+
+def tensor(data: Value, requires_grad: bool = False, name: str | None = None) -> Tensor:
+    """Copy `data` into a tensor."""
+    return Tensor(data, requires_grad, name)
+
+
+def parameter(data: Value, name: str | None = None) -> Tensor:
+    """Copy `data` into a tensor that requires a gradient. Integers become float64."""
+    return Tensor(data, True, name)
+
+
+def no_grad() -> Any:
+    """A context manager or decorator inside which this thread records nothing."""
+    return recording(False)
