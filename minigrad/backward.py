@@ -10,6 +10,7 @@ from .node import Node, Variable, checksum, current_tape, is_finite
 from .ops.base import Recorder, Value
 from .ops.indexing import add_at, gather
 from .ops.reductions import unbroadcast
+from .ops.parallel import LARGE, by_rows, in_blocks
 
 
 class ReachesOutside(Exception):
@@ -27,19 +28,23 @@ def walk(
     grads = {root: seed}
     queue = [(0, root)]
     found = {}
-    private = set()  # The nodes whose gradient is an array that only this walk holds, and may add to in place.
+    private: dict[Node, Value] = {}  # Gradients that only this walk holds, and so may add to in place.
     while queue:
         node = heappop(queue)[1]
         g = grads.pop(node)
+        if private:
+            private.pop(node, None)
         if node in wanted:
             found[node] = g
         if node.note is not None:
             if type(node.note) is Variable:
                 found[node] = g
                 continue
-            _check(node, root)
+            if node.note.converted or node.note.checksums:
+                _check(node, root)
         step = node if view is None else view(node)
         op, out, args = step.op, step.value, step.args
+        large = type(out) is np.ndarray and out.size >= LARGE and view is None and by_rows(op, args)
         i = -1
         for parent in step.parents:
             i += 1
@@ -54,16 +59,23 @@ def walk(
                 continue
             if total is None:
                 heappush(queue, (-parent.serial, parent))
-            if op is gather and view is None and total is not None:
-                # Adding only the entries that were read keeps a loop over x[i] linear.
-                grads[parent] = add_at(total if parent in private else np.array(total), g, *args[1:])
-                private.add(parent)
+            if op is gather and view is None:
+                private[parent] = grads[parent] = _add_entries(total, total is private.get(parent), g, args)
                 continue
-            part = rule(g, out, *args)
+            part = rule(g, out, *args) if not large else in_blocks(rule, g, out, *args)
             if part.shape != parent.value.shape:
                 part = unbroadcast(part, parent.value.shape)
-            grads[parent] = part if total is None else total + part
+            if total is not None:
+                part = in_blocks(np.add, total, part) if large and part.size >= LARGE else total + part
+            grads[parent] = part
     return found
+
+
+def _add_entries(total: Value, in_place: bool, g: Value, args: Value) -> Value:
+    """Add to just the entries that were read, which keeps a loop over x[i] linear."""
+    if total is None:
+        return gather.rules[0](g, None, *args)
+    return add_at(total if in_place else np.array(total), g, *args[1:])
 
 
 def _check(node: Node, root: Node) -> None:

@@ -111,7 +111,7 @@ def _sources(x: Value) -> list[Value]:
     for item in found:
         if type(item) is Node and item.op and len(found) < 24:
             typed = as_written(item)
-            if typed.op.kind == "elementwise" or typed.op.name in ("softmax", "log_softmax", "astype"):
+            if typed.op.kind in ("elementwise", "along") or typed.op.name == "astype":
                 found += [p for p in typed.parents if p and p.value.shape == item.value.shape and p not in found]
     return found
 

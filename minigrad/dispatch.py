@@ -42,12 +42,11 @@ def call_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Value, **keywor
 
 def call_function(self: Any, function: Any, types: Any, args: tuple[Value, ...], keywords: dict[str, Value]) -> Value:
     implementation = NUMPY.get(function)
-    name = f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
     if implementation is None:
         complex_valued = function.__module__.startswith("numpy.fft") or function.__name__ in ("eig", "eigvals")
         reason = " needs complex numbers, which are not supported" if complex_valued else " has no gradient rule"
         hint = " (for a symmetric matrix use np.linalg.eigh)" * function.__name__.startswith("eig")
-        return _without_gradient(function, args, keywords, name + reason + hint)
+        return _without_gradient(function, args, keywords, _name(function) + reason + hint)
     if keywords:
         keywords = {key: value for key, value in keywords.items() if _HARMLESS.get(key, ...) is not value or value is ...}
     try:
@@ -56,8 +55,12 @@ def call_function(self: Any, function: Any, types: Any, args: tuple[Value, ...],
         try:
             inspect.signature(implementation.forward if type(implementation) is Op and keywords else implementation).bind(*args, **keywords)
         except TypeError as error:
-            return _without_gradient(function, args, keywords, f"{name} on tensors: {error}")
+            return _without_gradient(function, args, keywords, f"{_name(function)} on tensors: {error}")
         raise
+
+
+def _name(function: Any) -> str:
+    return f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
 
 
 def _without_gradient(function: Any, args: Value, keywords: dict[str, Value], problem: str) -> Value:

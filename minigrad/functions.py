@@ -6,10 +6,11 @@ from typing import Any, Protocol, overload
 
 import numpy as np
 
+from .node import record
 from .ops import activations, products, selection
 from .ops.base import NUMPY, Function, Op, Value, as_array, holds_tensor, shape_of
 from .ops.reductions import axes_of
-from .tensor import Tensor, apply
+from .tensor import Tensor, apply, node_of, wrap
 
 
 class TensorFunction(Protocol):
@@ -25,12 +26,13 @@ class TensorFunction(Protocol):
 
 def from_numpy(function: Any) -> TensorFunction:
     """A NumPy function that also takes a list of tensors where it expects an array."""
-    implementation = NUMPY[function]
+    implementation: Any = NUMPY[function]
+    is_op = isinstance(implementation, Op) and bool(implementation.rules)
     takes_sequences = function.__name__.endswith(("stack", "concatenate", "block", "multi_dot"))
 
     def public(*args: Value, **keywords: Value) -> Value:
-        if type(implementation) is Op and len(args) == 1 and type(args[0]) is Tensor and not keywords:
-            return apply(implementation, args[0])
+        if len(args) == 1 and type(args[0]) is Tensor and not keywords:
+            return wrap(record(implementation, node_of(args[0]))) if is_op else implementation(args[0])
         if not takes_sequences:
             args = tuple([as_array(x) if isinstance(x, list | tuple) and holds_tensor(x) else x for x in args])
         return function(*args, **keywords)

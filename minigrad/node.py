@@ -12,6 +12,7 @@ import numpy as np
 
 from .ops.arithmetic import detach
 from .ops.base import Op, Value, as_array
+from .ops.parallel import LARGE, by_rows, in_blocks
 
 SMALL_BYTES = 1 << 18  # A plain array up to this size is copied when recorded; a larger one is checksummed.
 _HISTORY = 32  # How many ops back a constant remembers where it came from.
@@ -116,61 +117,71 @@ def record(op: Op, *operands: Value) -> Node:
     if tape:
         operands = tape.admit(op, operands)
     args, parents = [], []
-    needs = watched = False
-    checksums: list[tuple[Value, int]] = []
+    needs = watched = plain = False
+    size = 0
     for operand in operands:
         if type(operand) is Node:
             args.append(operand.value)
             parents.append(operand)
-            needs |= operand.needs
-            watched |= operand.watched
+            needs = needs or operand.needs
+            watched = watched or operand.watched
+            if operand.value.size > size:
+                size = operand.value.size
         else:
             args.append(operand)
             parents.append(None)
+            plain = plain or type(operand) is np.ndarray
     if watched and op.identity and (stable := op.identity(op, operands)):
         return stable  # type: ignore[no-any-return]
 
-    value = tape.evaluate(op, args, parents) if tape else op.forward(*args)
+    if tape:
+        value = tape.evaluate(op, args, parents)
+    elif size >= LARGE and by_rows(op, args):
+        value = in_blocks(op.ufunc or op.forward, *args)
+    else:
+        value = op.forward(*args)
     watched = op.watch is not None and op.watch(watched, value, args)
     needs = needs and bool(op.rules) and (now is None or now.recording)
     if not needs and not tape:
-        return _constant(op, args, parents, value, watched, now is None)
-    if None in parents:
-        for i, arg in enumerate(args):
-            if type(arg) is np.ndarray and parents[i] is None:
-                args[i] = _protected(op, arg, checksums)
+        return _constant(op, args, parents, value, watched, now is None and size <= 1024)
     node = Node(op, args, parents, value, needs, None, watched)
-    if checksums:
-        node.annotate().checksums = checksums
+    if plain:
+        _protect(node)
     if not needs and op is not detach:
         node.parents = [record(detach, p) if p and p.needs else p for p in parents]
         node.serial = clock()
+    if tape:
+        node.depth = _HISTORY
     return node
 
 
-def _constant(op: Op, args: Any, parents: Any, value: Value, watched: bool, recording: bool) -> Node:
+def _constant(op: Op, args: Any, parents: Any, value: Value, watched: bool, small: bool) -> Node:
     """A node with no gradient. It keeps a short history if an identity or a picture can use it cheaply."""
-    if not watched and not (recording and op.rules and all(getattr(arg, "size", 1) <= 1024 for arg in args)):
-        return Node(op if hasattr(value, "shape") else None, (), (), value, False)
-    depth = max([getattr(parent, "depth", 0) for parent in parents])
-    for i, (arg, parent) in enumerate(zip(args, parents)):
+    if not watched and not (small and op.rules and value.size <= 1024):
+        return Node(op, (), (), value, False)
+    depth, i = 0, -1
+    for parent in parents:
+        i += 1
         if parent is None:
-            args[i] = arg.copy() if type(arg) is np.ndarray and not is_frozen(arg) else arg
-        elif parent.needs or depth >= _HISTORY:
-            parents[i] = leaf(arg)
+            args[i] = own(args[i]) if type(args[i]) is np.ndarray else args[i]
+        elif parent.needs or parent.parents and parent.depth >= _HISTORY:
+            parents[i] = leaf(parent.value)
+        elif parent.parents and parent.depth > depth:
+            depth = parent.depth
     node = Node(op, args, parents, value, False, None, watched)
-    node.depth = depth % _HISTORY + 1
+    node.depth = depth + 1
     return node
 
 
-def _protected(op: Op, array: Value, checksums: list[tuple[Value, int]]) -> Value:
-    """A plain array as a rule will need it later, whatever its owner does to it meanwhile."""
-    if array.nbytes <= SMALL_BYTES:
-        return array.copy("K")
-    if op.reads and not is_frozen(array):
-        array = array.view()
-        checksums.append((array, checksum(array)))
-    return array
+def _protect(node: Node) -> None:
+    """Keep a node's plain arrays as its rules will need them, whatever their owners do to them meanwhile."""
+    for i, array in enumerate(node.args):
+        if type(array) is np.ndarray and node.parents[i] is None:
+            if array.nbytes <= SMALL_BYTES:
+                node.args[i] = array.copy("K")
+            elif node.op.reads and not is_frozen(array):
+                node.args[i] = array.view()
+                node.annotate().checksums = [*node.annotate().checksums, (node.args[i], checksum(array))]
 
 
 def checksum(array: Value) -> int:
@@ -204,7 +215,7 @@ def is_finite(value: Value) -> bool:
     if not value.ndim:
         return math.isfinite(value)
     # The sum of squares is the quickest look at every entry. It can overflow, so a no is checked.
-    flat = value.ravel("K")
+    flat = value if value.ndim == 1 else value.ravel("K")
     return math.isfinite(np.vdot(flat, flat)) or bool(np.isfinite(flat).all())
 
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .node import Node, Note, clock, is_finite, record
-from .ops.activations import log_sigmoid, log_softmax, logaddexp, logsumexp, sigmoid, softmax, softplus, softplus_tail
+from .node import Node, Note, clock, is_finite, own, record
+from .ops.activations import log1m_sigmoid, log_sigmoid, log_softmax, logaddexp, logsumexp, sigmoid, softmax, softplus, softplus_tail
 from .ops.arithmetic import add, astype, divide, identity, multiply, negative, power, square, subtract
 from .ops.base import OPS, Op, Value, shape_of
 from .ops.elementary import LN2, LN10, exp, expm1, log, log1p, log2, log10, sqrt
@@ -124,7 +124,8 @@ class Search(Note):
 
     def log_complement(self, p: Value) -> Node | None:
         if found := self.cdf(p):
-            return record(LOG_OF_CDF[found[0]], self.negated(found[1]))
+            cdf, z = found
+            return record(log1m_sigmoid, z) if cdf is sigmoid else record(log_ndtr, self.negated(z))
         return record(log, record(negative, record(expm1, *self.open(p)))) if _is(p, exp) else None
 
     def log(self, x: Value) -> Value:
@@ -341,9 +342,15 @@ def _stabilise(op: Op, operands: tuple[Value, ...]) -> Node | None:
         return None
     if node.serial < start or node.note is not None:
         node = record(identity, node)
-    search.written = op, [x.copy() if type(x) is np.ndarray else x for x in operands]
+    search.written = op, operands if len(operands) == 1 else [own(x) if type(x) is np.ndarray else x for x in operands]
     node.note = search
     return node  # type: ignore[no-any-return]
+
+
+def _watch_difference(watched: bool, value: Value, args: list[Value]) -> bool:
+    """1 - p and an overflowed difference matter. A residual does not, and would keep its history alive."""
+    first = args[0]
+    return watched and (not shape_of(first) or first.flat[:1].tolist() == [1] or not is_finite(value))
 
 
 for _op in IDENTITIES:
@@ -354,4 +361,4 @@ for _op in CARRIERS:
     _op.watch = lambda watched, value, args: watched
 for _op in LOGARITHMS:
     _op.watch = lambda watched, value, args: not is_finite(value)
-subtract.watch = lambda watched, value, args: watched and (np.ndim(args[0]) == 0 or not is_finite(value) or args[0].flat[:1].tolist() == [1])
+subtract.watch = _watch_difference

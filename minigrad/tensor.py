@@ -27,6 +27,7 @@ from .node import (
 )
 from .ops import arithmetic, indexing, products, shapes
 from .ops.base import NUMPY, OPS, Op, Recorder, Shape, Value, as_array
+from .ops.parallel import LARGE
 
 Array = NDArray[Any]
 _SETTINGS = {int, float, bool, type(None), np.float64, np.float32, products.Sparse}
@@ -62,39 +63,42 @@ def apply(op: Op, *args: Value) -> Value:
         shape = node.value.shape
         if shape[-1] == shape[-2]:
             check_broadcast(op, *operands)
-    return wrap(node)
+    result = _new(Tensor)
+    result._node = node
+    return result
 
 
 def _operator(op: Op, reflected: bool = False) -> Callable[["Tensor", Value], "Tensor"]:
     """`apply` as a method, with a short cut for the commonest case: nothing to copy, check or stabilise."""
     forward = op.forward
-    args: tuple[Value, Value]
 
     def method(self: "Tensor", other: Value) -> "Tensor":
-        node, kind = self._node, type(other)
-        if mode() is None and not node.watched:
-            if kind is Tensor:
-                right = other._node
-                if (node.needs or right.needs) and not right.watched:
-                    value = forward(node.value, right.value)
-                    if value.ndim > 1 and node.value.ndim != right.value.ndim and op.kind == "elementwise":
-                        check_broadcast(op, node, right)
-                    return wrap(Node(op, (node.value, right.value), (node, right), value, True))
-            elif (kind is float or kind is int) and node.needs:
-                if reflected:
-                    return wrap(Node(op, (other, node.value), (None, node), forward(other, node.value), True))
-                return wrap(Node(op, (node.value, other), (node, None), forward(node.value, other), True))
-        if kind is not Tensor and kind is not float and kind is not int:
-            if op is products.matmul:
-                return products.any_matmul(*((other, self) if reflected else (self, other)))  # type: ignore[no-any-return]
-            other = other if isinstance(other, np.generic) and other.dtype.kind == "f" else _number_or_array(other)
-        return apply(op, other, self) if reflected else apply(op, self, other)  # type: ignore[no-any-return]
+        left, kind = self._node, type(other)
+        x = left.value
+        if kind is Tensor:
+            right = other._node
+            y = right.value
+            if left.watched or right.watched or not (left.needs or right.needs) or mode() or x.size >= LARGE:
+                return apply(op, self, other)  # type: ignore[no-any-return]
+            args, parents, value = (x, y), (left, right), forward(x, y)
+            if value.ndim > 1 and x.ndim != y.ndim and value.shape[-1] == value.shape[-2] and op.kind == "elementwise":
+                check_broadcast(op, left, right)
+        elif (kind is float or kind is int) and left.needs and not (left.watched or mode() or x.size >= LARGE):
+            if reflected:
+                args, parents, value = (other, x), (None, left), forward(other, x)
+            else:
+                args, parents, value = (x, other), (left, None), forward(x, other)
+        else:
+            operands = (other, self) if reflected else (self, other)
+            return products.any_matmul(*operands) if op is products.matmul else apply(op, *operands)  # type: ignore[no-any-return]
+        result = _new(Tensor)
+        result._node = node = _new(Node)  # Spelled out, because a call to Node() would be a fifth of the time.
+        node.op, node.args, node.parents = op, args, parents
+        node.value, node.needs, node.note = value, True, None
+        node.watched, node.serial = False, clock()
+        return result
 
     return method
-
-
-def _number_or_array(x: Value) -> Value:
-    return x if isinstance(x, bool) else as_array(x)
 
 
 def _operators(op: Op) -> tuple[Any, Any, Any]:
@@ -122,7 +126,8 @@ def _update_operand(value: Value) -> Value:
 
 
 def _method(function: Any) -> Callable[..., "Tensor"]:
-    return NUMPY[function] if not isinstance(NUMPY[function], Op) else lambda self: NUMPY[function](self)
+    found = NUMPY[function]
+    return (lambda self: apply(found, self)) if isinstance(found, Op) else found
 
 
 def _discrete(name: str) -> Callable[..., Any]:

@@ -1,17 +1,19 @@
 """Derivatives of functions. All of them are the one backward walk, recorded when it must be differentiated again."""
 
 from collections.abc import Callable, Sequence
-from functools import update_wrapper
+from functools import partial, update_wrapper
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from .backward import ReachesOutside, differentiate
+from .batching import for_unit_seeds
 from .diagnostics import key_of
 from .lifetime import as_gradient, view_reaching
-from .node import Node, Variable, ancestors, current_tape, is_recording, leaf, mode, own, recording
+from .node import Node, Variable, ancestors, current_tape, is_finite, is_recording, leaf, mode, own, recording
 from .ops.arithmetic import identity
-from .ops.base import Function, Value, as_array
+from .ops.base import OPS, Function, Shape, Value, as_array
 from .tensor import Tensor, node_of, seed_and_view, seed_for, wrap
 from .trees import flatten
 
@@ -107,7 +109,7 @@ class _Call:
 
     def pull(self, root: Node, seed: Value, quiet: bool = False) -> list[Value]:
         """Arrays, unless the result also depends on something outside the call that wants a gradient."""
-        if not self.nested and not (type(seed) is Tensor and seed.requires_grad and is_recording()):
+        if not self.nested and not _is_recorded([seed]):
             try:
                 if root.needs and self.inputs and root.serial < self.inputs[0].serial:
                     raise ReachesOutside
@@ -117,12 +119,12 @@ class _Call:
                 self.nested = self.may_record
         return _pull(root, seed, self.inputs, is_recording(), quiet=quiet)
 
-    def deliver(self, x: Value) -> Value:
+    def deliver(self, x: Value, recorded: bool = False) -> Value:
         """A result as the caller gets it. A tensor that must stay one may still be converted to an array."""
         x = wrap(x) if type(x) is Node else x
         if type(x) is not Tensor:
             return x
-        if self.nested and x.requires_grad:
+        if (self.nested or recorded) and x.requires_grad:
             x = x.copy()
             x._node.annotate().spent = True
             return x
@@ -196,10 +198,15 @@ def _pull_all(call: _Call, roots: list[Node], seeds: list[Value], quiet: bool = 
     return [sum(column[1:], column[0]) for column in zip(*parts)]
 
 
-def _find_nesting(call: _Call, roots: list[Node]) -> None:
-    if call.may_record and not call.nested and call.inputs:
-        start = call.inputs[0].serial
-        call.nested = any(node.needs and node.serial < start for node in ancestors(roots))
+def _find_nesting(call: _Call, roots: list[Node]) -> list[Node]:
+    graph = ancestors(roots)
+    if call.may_record and call.inputs:
+        call.nested |= any(node.needs and node.serial < call.inputs[0].serial for node in graph)
+    return graph
+
+
+def _is_recorded(seeds: list[Value]) -> bool:
+    return is_recording() and any(type(seed) is Tensor and seed.requires_grad for seed in seeds)
 
 
 def vjp(f: Function, x: Value) -> tuple[Value, Function]:
@@ -210,27 +217,21 @@ def vjp(f: Function, x: Value) -> tuple[Value, Function]:
 
     def pullback(v: Value) -> Value:
         seeds = _matching(_in_order_of(call.result, v), roots, "result")
-        nested = call.nested
-        grads = _pull_all(call, roots, seeds)
-        call.nested |= any(type(seed) is Tensor and seed.requires_grad for seed in seeds)
-        delivered = call.like_inputs([call.deliver(g) for g in grads])
-        call.nested = nested
-        return delivered
+        return call.like_inputs([call.deliver(g, _is_recorded(seeds)) for g in _pull_all(call, roots, seeds)])
 
     return like_outputs([call.deliver(root) for root in roots]), pullback
 
 
-def _pushforward(call: _Call, roots: list[Node]) -> Callable[[list[Value]], list[Value]]:
+def _pushforward(call: _Call, roots: list[Node]) -> Function:
     """The map from input tangents to output tangents. The pullback is linear, so its own pullback is that map."""
     with recording(True):
-        probes = [leaf(np.ones(root.value.shape, np.result_type(root.value.dtype, 1.0))[()], Variable()) for root in roots]
+        probes = [_probe(root) for root in roots]
         pulled = _pull_all(call, roots, [wrap(probe) for probe in probes], quiet=True)
 
-    def push(tangents: list[Value]) -> list[Value]:
-        recorded = call.may_record and (call.nested or any(type(v) is Tensor and v.requires_grad for v in tangents))
-        call.nested = recorded
+    def push(tangents: list[Value], quiet: bool = False) -> list[Value]:
+        recorded = call.nested or _is_recorded(tangents)
         parts = [
-            _pull(node_of(g), v if recorded or type(v) is not Tensor else v._operand(), probes, recorded)
+            _pull(node_of(g), v if recorded or type(v) is not Tensor else v._operand(), probes, recorded, quiet=quiet)
             for g, v in zip(pulled, tangents)
             if type(g) is Tensor and v is not None
         ]
@@ -245,8 +246,8 @@ def jvp(f: Function, x: Value, v: Value) -> tuple[Value, Value]:
     roots, like_outputs = call.outputs()
     _find_nesting(call, roots)
     values = like_outputs([call.deliver(root) for root in roots])
-    tangents = _pushforward(call, roots)(_matching(_in_order_of(x, v), call.inputs, "input"))
-    return values, like_outputs([call.deliver(t) for t in tangents])
+    seeds = _matching(_in_order_of(x, v), call.inputs, "input")
+    return values, like_outputs([call.deliver(t, _is_recorded(seeds)) for t in _pushforward(call, roots)(seeds)])
 
 
 def hvp(f: Function, x: Value, v: Value, *args: Value) -> Value:
@@ -254,31 +255,43 @@ def hvp(f: Function, x: Value, v: Value, *args: Value) -> Value:
     return vjp(lambda x: grad(f)(x, *args), x)[1](v)
 
 
-def _basis(node: Node) -> Any:
-    for i in range(node.value.size):
-        unit = np.zeros(node.value.size, np.result_type(node.value.dtype, 1.0))
-        unit[i] = 1
-        yield unit.reshape(node.value.shape)[()]
+def _probe(like: Node) -> Node:
+    return leaf(np.ones(like.value.shape, np.result_type(like.value.dtype, 1.0))[()], Variable())
+
+
+def _unit_responses(respond: Function, like: Node, shapes: list[Shape], together: bool) -> list[Value]:
+    """The results of a linear map for each unit vector, stacked along a new first axis."""
+    size, probe = like.value.size, _probe(like)
+    if together and size > 8:
+        with recording(True):
+            results = [node_of(g if type(g) is Tensor else Tensor(g)) for g in respond(wrap(probe), True)]
+        if all(is_finite(result.value) for result in results):
+            stacks = for_unit_seeds(probe, results)
+            if all(map(is_finite, stacks)):
+                return stacks
+    rows = [respond(np.eye(1, size, i, probe.value.dtype).reshape(like.value.shape)[()]) for i in range(size)]
+    return [np.stack(column) for column in zip(*rows)] or [np.zeros((0, *shape)) for shape in shapes]
 
 
 def _jacobian(call: _Call) -> Value:
     roots, like_outputs = call.outputs()
-    _find_nesting(call, roots)
-    inputs = call.inputs
-    if sum(root.value.size for root in roots) <= sum(node.value.size for node in inputs):
-        rows = [[call.pull(root, unit) for unit in _basis(root)] for root in roots]
-        slices, axis = [[[row[j] for row in block] for j in range(len(inputs))] for block in rows], 0
+    graph, inputs = _find_nesting(call, roots), call.inputs
+    # A user's rule need not be traceable, and a recorded sweep costs several plain ones.
+    builtin = all(node.op is None or OPS.get(node.op.name) is node.op for node in graph)
+    together = builtin and not call.nested and not current_tape()
+    ins, outs = ([node.value.shape for node in nodes] for nodes in (inputs, roots))
+    if sum(map(prod, outs)) <= sum(map(prod, ins)) or not builtin and sum(map(prod, outs)) <= 64:
+        blocks = [_unit_responses(partial(call.pull, root), root, ins, together) for root in roots]
     else:
         push = _pushforward(call, roots)
-        columns = [[push([unit if other is node else None for other in inputs]) for unit in _basis(node)] for node in inputs]
-        slices, axis = [[[column[i] for column in block] for block in columns] for i in range(len(roots))], -1
-
-    def assemble(parts: list[Value], root: Node, node: Node) -> Value:
-        shape = root.value.shape + node.value.shape
-        return call.deliver(np.stack(parts, axis).reshape(shape)) if parts else np.zeros(shape, node.value.dtype)
-
+        columns = [
+            _unit_responses(lambda v, quiet=False, node=node: push([v if x is node else None for x in inputs], quiet), node, outs, together)
+            for node in inputs
+        ]
+        blocks = [[np.moveaxis(column[i], 0, -1) for column in columns] for i in range(len(roots))]
     return like_outputs(
-        call.like_inputs(assemble(parts, root, node) for parts, node in zip(row, inputs)) for row, root in zip(slices, roots)
+        call.like_inputs(call.deliver(block.reshape(out + shape)) for block, shape in zip(row, ins))
+        for row, out in zip(blocks, outs)
     )
 
 

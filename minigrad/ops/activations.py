@@ -1,37 +1,35 @@
 """The sigmoid and softmax families, accurate however large the argument."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from .base import NUMPY, Shape, Value, define, ufunc
 from .elementary import LN2
 from .reductions import keep, largest, summed
 
-_SMALL = 128  # Below this size, the number of NumPy calls matters more than their speed per entry.
+_SMALL = 64  # Below this size, the number of NumPy calls matters more than their speed per entry.
 
 
 @np.errstate(over="ignore")
 def _sigmoid(x: Value) -> Value:
     denominator = np.exp(-x)
-    denominator += 1
+    denominator += 1.0
     return np.reciprocal(denominator, denominator) if denominator.ndim else 1 / denominator
 
 
-def _softplus_tail(x: Value) -> Value:
-    tail = np.copysign(x, -1)
-    return np.log1p(np.exp(tail, tail), tail)
-
-
 def _softplus(x: Value) -> Value:
-    return np.logaddexp(0.0, x) if x.size < _SMALL else np.maximum(x, 0) + _softplus_tail(x)
-
-
-def _log_sigmoid(x: Value) -> Value:
-    return -np.logaddexp(0.0, -x) if x.size < _SMALL else np.minimum(x, 0) - _softplus_tail(x)
+    if x.size >= _SMALL:
+        with suppress(FloatingPointError), np.errstate(over="raise"):
+            out = np.exp(x)
+            return np.log1p(out, out)
+    return np.logaddexp(0.0, x)
 
 
 sigmoid = define("sigmoid", _sigmoid, lambda g, out, x: g * out * sigmoid(-x), kind="elementwise")
 softplus = define("softplus", _softplus, lambda g, out, x: g * -np.expm1(-out), kind="elementwise")
-log_sigmoid = define("log_sigmoid", _log_sigmoid, lambda g, out, x: g * -np.expm1(out), kind="elementwise")
+log_sigmoid = define("log_sigmoid", lambda x: -_softplus(-x), lambda g, out, x: g * -np.expm1(out), kind="elementwise")
+log1m_sigmoid = define("log1m_sigmoid", lambda x: -_softplus(x), lambda g, out, x: g * np.expm1(out), kind="elementwise")
 # log(1 + exp(-|x|)). Its kink at 0 cancels that of maximum(x, 0), to every order.
 softplus_tail = define(
     "softplus_tail",
@@ -58,7 +56,7 @@ def _log_total(shifted: Value, axis: Shape) -> Value:
     others = np.exp(shifted)
     others -= top
     total = summed.forward(others, axis, True)
-    if np.count_nonzero(top) != total.size or not np.isfinite(total).all():
+    if np.count_nonzero(top) != total.size or np.isnan(np.vdot(total, total)):
         total += summed.forward(top, axis, True) - 1
     return np.log1p(total)
 
@@ -81,8 +79,8 @@ def _log_softmax_rule(g: Value, out: Value, x: Value, axis: Shape) -> Value:
     return np.exp(out) * (g - summed(g, axis, True)) - g * np.expm1(out)
 
 
-softmax = define("softmax", _softmax, lambda g, out, x, axis: out * (g - summed(g * out, axis, True)))
-log_softmax = define("log_softmax", _log_softmax, _log_softmax_rule)
+softmax = define("softmax", _softmax, lambda g, out, x, axis: out * (g - summed(g * out, axis, True)), kind="along")
+log_softmax = define("log_softmax", _log_softmax, _log_softmax_rule, kind="along")
 logsumexp = define(
     "logsumexp", _logsumexp, lambda g, out, x, axis, _: keep(g, x, axis) * softmax(x, axis), kind="reduction"
 )

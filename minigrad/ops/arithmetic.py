@@ -21,7 +21,7 @@ fmod = ufunc(np.fmod, lambda g, out, x, y: g, lambda g, out, x, y: -g * np.rint(
 
 def _base_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
     if isinstance(y, int | float):
-        return y * (g * (x if y == 2 else x ** (y - 1 if y else 0)))
+        return g * (y * (x if y == 2 else x ** (y - 1 if y else 0)))
     # 0 ** 0 has slope 0, which y * x ** (y - 1) would turn into 0 * inf.
     return g * y * x ** (y - 1 + ((x == 0) & (y == 0)))
 
@@ -32,6 +32,7 @@ def _exponent_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
 
 
 power = ufunc(np.power, _base_rule, _exponent_rule, forward=operator.pow)
+power.ufunc = identity.ufunc = None  # The operators know quicker ways: x ** 2 is x * x.
 
 astype = define("astype", lambda x, dtype: x.astype(dtype), lambda g, out, x, dtype: astype(g, x.dtype))
 detach = define("detach", lambda x: x, kind="elementwise")

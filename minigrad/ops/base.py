@@ -34,17 +34,19 @@ class Op:
     """A function that knows its derivative. Calling it on a tensor records the call.
 
     An argument whose rule is None or absent has no gradient. `kind` is "elementwise", "reduction" (arguments
-    x, axis, keepdims), "move" (it only rearranges its first argument) or "other". `reads` says whether a rule
+    x, axis, keepdims), "along" (arguments x, axis, and a result of x's shape), "move" (it only rearranges its
+    first argument) or "other". `reads` says whether a rule
     looks at the values of the arguments, and not just at their shapes.
     """
 
-    __slots__ = ("name", "forward", "rules", "kind", "reads", "watch", "identity")
+    __slots__ = ("name", "forward", "ufunc", "rules", "kind", "reads", "watch", "identity")
 
     def __init__(
         self, name: str, forward: Function, *rules: Function | None, kind: str = "other", reads: bool = True
     ) -> None:
         self.name = name
         self.forward = forward
+        self.ufunc: np.ufunc | None = None  # The same function, where NumPy has one that can write to `out`.
         self.rules: tuple[Any, ...] = rules
         self.kind = kind
         self.reads = reads
@@ -73,6 +75,7 @@ def ufunc(function: Any, *rules: Function | None, forward: Function | None = Non
     NUMPY[function] = op = define(
         function.__name__, forward or function, *rules, kind="elementwise", reads=reads
     )
+    op.ufunc = function
     return op
 
 

@@ -11,7 +11,9 @@ LN2, LN10 = math.log(2), math.log(10)
 
 def _logarithm(function: Value, rule: Value) -> Op:
     # log(0) is exactly -inf, and is often multiplied by a constant 0 or left unselected: nothing to warn of.
-    return ufunc(function, rule, forward=np.errstate(divide="ignore")(lambda x: function(x)))
+    op = ufunc(function, rule, forward=np.errstate(divide="ignore")(lambda x: function(x)))
+    op.ufunc = None
+    return op
 
 
 exp = ufunc(np.exp, lambda g, out, x: g * out)

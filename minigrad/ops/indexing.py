@@ -53,6 +53,14 @@ def add_at(total: Value, g: Value, key: Key, *arrays: Value) -> Value:
     return total
 
 
+def _scatter(g: Value, shape: Shape, key: Key, *arrays: Value) -> Value:
+    out = np.zeros(shape, g.dtype)
+    if arrays:
+        return add_at(out, g, key, *arrays)
+    out[key] = g
+    return out
+
+
 def _overwrite(x: Value, value: Value, key: Key, *arrays: Value) -> Value:
     out = np.array(x)
     out[_filled(key, arrays)] = value
@@ -71,7 +79,7 @@ def _written_rule(g: Value, out: Value, x: Value, value: Value, key: Key, *array
 gather = define("index", _gather, lambda g, out, x, *where: scatter(g, x.shape, *where), kind="move")
 scatter = define(
     "scatter",
-    lambda g, shape, *where: add_at(np.zeros(shape, g.dtype), g, *where),
+    _scatter,
     lambda g, out, x, shape, *where: gather(g, *where),
 )
 overwrite = define(

@@ -9,12 +9,18 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .base import NUMPY, Shape, Value, as_array, define, implements, shape_of
+from .parallel import LARGE, tall_product
 
 
 def _matmul(x: Value, y: Value) -> Value:
     try:
         # For small matrices `dot` is the quicker call; for larger ones it may copy where `@` does not.
-        return x.dot(y) if 0 < x.ndim < 3 > y.ndim > 0 and x.size < 4096 > y.size else x @ y
+        if x.size < 4096 > y.size and 0 < x.ndim < 3 > y.ndim > 0:
+            return x.dot(y)
+        if x.size >= 16 * LARGE and x.ndim == 2 >= y.ndim > 0 and x.shape[1] == len(y):  # noqa: SIM102
+            if min(x.shape) * (y.size // len(y)) <= 4096 and max(x.shape) >= 64 * min(x.shape):
+                return tall_product(x, y)
+        return x @ y
     except (ValueError, AttributeError):
         raise ValueError(
             f"cannot multiply shapes {shape_of(x)} and {shape_of(y)} as matrices: the last axis of the first must "
@@ -27,7 +33,7 @@ def _left_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
         return g * y if x.ndim == 1 else g[..., None] * y
     if x.ndim == 1:
         return y @ g if y.ndim == 2 else (y @ g[..., None])[..., 0]
-    return g @ y.mT
+    return matmul(g, y.mT)
 
 
 def _right_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
@@ -36,7 +42,7 @@ def _right_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
     if x.ndim > 2 >= y.ndim:  # One product over the whole batch, in place of one for each matrix and a sum.
         rows = int(np.prod(x.shape[:-1]))
         x, g = x.reshape(rows, x.shape[-1]), g.reshape(rows, *y.shape[1:])
-    return x.mT @ g
+    return matmul(x.mT, g)
 
 
 matmul = NUMPY[np.matmul] = NUMPY[np.linalg.matmul] = define("matmul", _matmul, _left_rule, _right_rule)

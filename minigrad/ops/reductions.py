@@ -27,6 +27,7 @@ def kept_shape(shape: Shape, axis: Shape) -> Shape:
     return tuple(1 if i in axis else n for i, n in enumerate(shape))
 
 
+@lru_cache(1024)
 def count(shape: Shape, axis: Shape) -> int:
     return math.prod([shape[i] for i in axis])
 
@@ -39,9 +40,8 @@ def keep(reduced: Value, x: Value, axis: Shape) -> Value:
 
 
 def _sum(x: Value, axis: Shape, keepdims: bool) -> Value:
-    if x.ndim == 2 and len(axis) == 1 and len(x) > 64 and 1 < x.shape[1] <= _NARROW and x.dtype.char in "fd":
-        ones = np.ones(x.shape[axis[0]], x.dtype)
-        total = x.dot(ones) if axis[0] else ones.dot(x)
+    if x.ndim == 2 and len(axis) == 1 and len(x) > 256 and 1 < x.shape[1] <= _NARROW and x.dtype.char in "fd":
+        total = np.einsum("ij->i" if axis[0] else "ij->j", x)
         return total.reshape(kept_shape(x.shape, axis)) if keepdims else total
     return np.add.reduce(x, axis, None, None, keepdims)
 

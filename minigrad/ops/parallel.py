@@ -1,0 +1,120 @@
+"""Large jobs in cache-sized blocks, on all cores. NumPy lets go of the interpreter while it computes."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .base import Function, Op, Value
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+LARGE = 1 << 18  # Entries from which an elementwise op is worth splitting.
+_BLOCK = 1 << 16
+
+
+@cache
+def _pool(process: int) -> Any:
+    """Threads do not survive a fork, so each process has its own."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(max(CORES - 1, 1), "minigrad")
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+_lock = threading.Lock()
+_holders: list[Any] = []
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """BLAS's own threads would compete with ours. Its setting is global, so the last one out restores it."""
+    with _lock:
+        _holders.append(_holders[0] if _holders else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _lock:
+            limit = _holders.pop()
+            if not _holders:
+                limit.restore_original_limits()
+
+
+def for_each(task: Callable[[int], object], count: int) -> None:
+    """Run `task(0)` to `task(count - 1)`, each on whichever thread is free, this one included."""
+    remaining = iter(range(count))
+
+    def work() -> None:
+        for i in remaining:
+            task(i)
+
+    helpers = [_pool(os.getpid()).submit(copy_context().run, work) for _ in range(min(CORES, count) - 1)]
+    try:
+        work()
+    finally:
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in filter(None, errors):
+        raise error
+
+
+def by_rows(op: Op | None, args: Value) -> bool:
+    """Whether each row of an op's result depends on the same row of its arguments alone."""
+    return op is not None and (op.kind == "elementwise" or op.kind == "along" and 0 not in args[1])
+
+
+def tall_product(x: Value, y: Value) -> Value:
+    """`x @ y`, where one side of `x` is far longer than every other. BLAS makes poor use of the cores there."""
+    long = max(x.shape)
+    step = max(4 * _BLOCK * long // x.size, 1)
+    count, by_row = -(-long // step), len(x) == long
+    out = np.empty((long, *y.shape[1:]) if by_row else (count, len(x), *y.shape[1:]), np.result_type(x, y))
+
+    def fill(i: int) -> None:
+        rows = slice(i * step, (i + 1) * step)
+        np.matmul(*((x[rows], y, out[rows]) if by_row else (x[:, rows], y[rows], out[i])))
+
+    with one_blas_thread():
+        for_each(fill, count)
+    return out if by_row else out.sum(0)
+
+
+def in_blocks(function: Function, *args: Value) -> Value:
+    """`function(*args)` for a function that goes `by_rows`. Its temporary arrays then stay in the cache."""
+    shape = np.broadcast_shapes(*[getattr(arg, "shape", ()) for arg in args])
+    split = [getattr(arg, "ndim", 0) == len(shape) and len(arg) > 1 for arg in args]
+    if shape[0] < 16 or any(is_split and abs(arg.strides[0]) < abs(arg.strides[-1]) for arg, is_split in zip(args, split)):
+        return function(*args)
+
+    # NumPy is slow along a short last axis, so a block that is reduced along one is stored column by column.
+    layout = "F" if type(args[-1]) is tuple and shape[-1] <= 32 else None
+
+    def part(rows: slice, order: Any = None) -> list[Value]:
+        return [np.asarray(arg[rows], order=order) if is_split else arg for arg, is_split in zip(args, split)]
+
+    probe = part(slice(2))
+    sample = function(*probe)
+    if sample.shape != (2, *shape[1:]) or any(sample is arg for arg in probe):
+        return function(*args)
+    out = np.empty(shape, sample.dtype)
+    direct = isinstance(function, np.ufunc)
+    step = max((4 if direct else 1) * _BLOCK * shape[0] // out.size, 1)
+
+    def fill(i: int) -> None:
+        rows = slice(i * step, (i + 1) * step)
+        if direct:
+            function(*part(rows), out=out[rows])
+        else:
+            out[rows] = function(*part(rows, layout))
+
+    for_each(fill, -(-shape[0] // step))
+    return out
