@@ -61,6 +61,8 @@ class Careful:
 
     def __call__(self, node: Node) -> Node:
         step = self.view(node) if self.view else node
+        if step.op is None:
+            return step
         rules = [rule and partial(self._rule, node, step, i) for i, rule in enumerate(step.op.rules)]
         return Node(Op(step.op.name, step.op.forward, *rules), step.args, step.parents, step.value, True)
 

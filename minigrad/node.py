@@ -55,7 +55,7 @@ class Note:
     """What only a few nodes have to say."""
 
     name: str | None = None
-    module: str | None = None  # The layer whose call made this node.
+    module: tuple[int, str] | None = None  # When the call of the layer that returned this node began, and its name.
     written: tuple[Op, Any] | None = None  # The op and operands as typed, if a stable form took their place...
     skipped: Iterable[Node] = ()  # ...and the nodes that the stable form goes around.
     checksums: Iterable[tuple[Value, int]] = ()

@@ -14,7 +14,7 @@ from .base import Function, Op, Value
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 LARGE = 1 << 18  # Entries from which an elementwise op is worth splitting.
-_BLOCK = 1 << 16
+_BLOCK = 1 << 15
 
 
 @cache

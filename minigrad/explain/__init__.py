@@ -1,0 +1,1 @@
+"""Showing the work: formulas, pictures and the gradient checker."""

@@ -1,0 +1,133 @@
+"""The backward pass on symbols: each op's own rule, traced and then read as algebra."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..graph import trace_rule
+from ..node import Node, ancestors, leaf
+from ..ops.base import OPS, Value, shape_of
+from ..ops.products import matmul
+from ..ops.reductions import averaged, count
+from .algebra import Algebra, Expr
+from .naming import ACTIVATIONS, Naming
+from .notation import Name
+
+_LONG = 9  # An unnamed value whose expression costs more than this gets a name.
+_ORDER = {"maximum": "greater", "fmax": "greater", "minimum": "less", "fmin": "less"}
+
+
+class Derivation:
+    def __init__(self, naming: Naming, view: Callable[[Node], Node]) -> None:
+        self.naming, self.view, self.algebra = naming, view, Algebra(naming)
+        self.values: dict[Node, Expr] = {}
+        self.definitions: dict[Name, Expr] = {}  # Of the names that we chose.
+        self._rules: dict[tuple[Node, int], tuple[Node, list[Node]]] = {}
+
+    def value(self, node: Node) -> Expr:
+        """The expression for a node of the forward graph, in terms of names."""
+        if node not in self.values:
+            for earlier in ancestors([node], lambda n: leaf(None) if n in self.values else self.view(n)):
+                if earlier not in self.values:
+                    self.values[earlier] = self._value(earlier)
+        return self.values[node]
+
+    def _value(self, node: Node) -> Expr:
+        algebra, step, name = self.algebra, self.view(node), self.naming.known(node)
+        is_input = not step.args or node.needs and not any(p and p.needs for p in step.parents)
+        if is_input and not node.needs:
+            return algebra.from_data(name or self.naming.data(node.value), node.value.shape)
+        if is_input:
+            return algebra.symbol(self.naming.of(node), node.value.shape)
+        meaning = self._applied(step, self.values)
+        if name is None and algebra.cost(meaning) <= (2 if step.op.name in ACTIVATIONS else _LONG):
+            return meaning
+        name = self.naming.of(node)
+        symbol = algebra.symbol(name, node.value.shape)
+        algebra.define(symbol, meaning)
+        if node not in self.naming.given:
+            self.definitions[name] = meaning
+        if not node.needs:
+            algebra.constants[symbol] = node.value
+        return symbol
+
+    def _applied(self, step: Node, known: dict[Node, Expr], mean_of: int | None = None) -> Expr:
+        algebra, op = self.algebra, step.op
+        is_data = op.kind == "elementwise" or op.name in ("overwrite", "clip")
+        args = []
+        for arg, parent in zip(step.args, step.parents):
+            if parent is not None:
+                args.append(known[parent])
+            elif type(arg) is int and arg == mean_of and op is OPS["divide"]:
+                args.append(algebra.count(arg))
+            elif isinstance(arg, np.ndarray | np.generic) or is_data or op.name == "sparse_matmul":
+                args.append(algebra.from_data(self.naming.data(arg, op), shape_of(getattr(arg, "matrix", arg))))
+            else:
+                args.append(arg)
+        shapes = [shape_of(getattr(arg, "matrix", arg)) for arg in step.args]
+        return algebra.apply(matmul if op.name == "sparse_matmul" else op, args, shapes, shape_of(step.value))
+
+    def pull(self, node: Node, i: int, g: Expr) -> Expr:
+        """What `node` sends back to its argument `i`, given that its own gradient is `g`."""
+        step = self.view(node)
+        if (node, i) not in self._rules:
+            stand_in = Node(None, (), (), np.ones_like(node.value)[()], True)
+            with np.errstate(all="ignore"):
+                result = trace_rule(node, step, i, stand_in)
+            traced = ancestors([result], lambda n: n if n.serial > stand_in.serial else stand_in)
+            self._rules[node, i] = stand_in, [n for n in traced if n.serial <= result.serial]
+        stand_in, traced = self._rules[node, i]
+        known = {stand_in: g}
+        mean_of = count(step.args[0].shape, step.args[1]) if step.op is averaged else None
+        for n in traced:
+            if n is not stand_in:
+                known[n] = self._in_rule(n, known, mean_of) if n.serial > stand_in.serial else self.value(n)
+        return known[traced[-1]]
+
+    def _in_rule(self, node: Node, known: dict[Node, Expr], mean_of: int | None) -> Expr:
+        algebra = self.algebra
+        if node.op is None:
+            return algebra.from_data(self.naming.data(node.value), shape_of(node.value))
+        if node.op.name == "equal":
+            # Rules test for ties and zeros. Where the data has none, the formula is the textbook's, without them.
+            mine, best = (p.parents[0] if p and p.op is OPS["detach"] else p for p in node.parents)
+            chooser = best and best.op and best.op.name in _ORDER and mine in best.parents and best
+            if chooser and not np.any(chooser.args[0] == chooser.args[1]):
+                other = chooser.operands[1 - chooser.parents.index(mine)]
+                rival = self.value(other) if type(other) is Node else algebra.from_data(self.naming.data(other), shape_of(other))
+                return algebra.entrywise(OPS[_ORDER[chooser.op.name]], self.value(mine), rival)
+        if node.op.name in ("equal", "bitwise_and") and not chooser_of(node) and not np.any(node.value):
+            return algebra.number(0)
+        if node.op is OPS["multiply"] and (vectors := _outer_factors(node)):
+            return algebra.outer(*[known[v] if type(v) is Node else algebra.from_data(self.naming.data(v), v.shape) for v in vectors], node.value.shape)  # type: ignore[call-arg]
+        return self._with_activation_named(self._applied(node, known, mean_of), node)
+
+    def _with_activation_named(self, e: Expr, node: Node) -> Expr:
+        """A rule may bring in a sigmoid or a softmax that the forward pass never computed."""
+        shift, rest = e.as_coeff_Add()
+        scale, symbol = rest.as_coeff_Mul()
+        atom = self.algebra.atoms.get(symbol)
+        if not (atom and atom.op and atom.op.name in ACTIVATIONS and atom.shape == node.value.shape and self.algebra.cost(symbol) > 2):
+            return e
+        name = self.naming.invent(ACTIVATIONS[atom.op.name], (node.value - float(shift)) / float(scale))
+        self.definitions[name] = symbol
+        self.algebra.define(self.algebra.symbol(name, atom.shape), symbol)
+        return shift + scale * self.algebra.named[symbol]
+
+
+def chooser_of(node: Node) -> bool:
+    """Whether a test compares a value with the maximum or minimum that it took part in."""
+    return any(n.op and n.op.name in _ORDER for n in ancestors([node], lambda n: n if n is node or n.op is OPS["detach"] else leaf(None)))
+
+
+def _outer_factors(node: Node) -> list[Value] | None:
+    """The two vectors, if a product is a column times a row."""
+    if node.value.ndim != 2 or shape_of(node.args[0]) != (len(node.value), 1) or np.size(node.args[1]) != node.value.shape[1]:
+        return None
+    vectors = []
+    for x in node.operands:
+        if type(x) is Node and x.op is OPS["index"] and x.args[0].ndim == 1 and x.args[0].size == x.value.size:
+            vectors.append(x.parents[0])
+        elif type(x) is np.ndarray or type(x) is Node and x.value.ndim == 1:
+            vectors.append(x if type(x) is Node else x.ravel())
+    return vectors if len(vectors) == 2 and node.value.shape[1] > 1 else None

@@ -1,0 +1,315 @@
+"""What a picture says: the text of each box and each wire, before any of it is laid out."""
+
+import re
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..backward import differentiate
+from ..lifetime import RELEASED, view_reaching
+from ..node import Node, Variable, ancestors, as_written, is_finite, leaf
+from ..ops.base import Value
+from .folding import Group, first_fault, fold, is_op
+from .naming import Naming
+from .notation import Board, Name, Term, names_in, size
+
+_WIDTH = 46  # Characters in one line of a label.
+_SECONDS = 2.0  # For the algebra on the wires.
+
+
+@dataclass
+class Box:
+    name: str
+    heading: list[str]
+    value: str
+    shape: str = ""
+    slope: str = ""  # ∂J/∂a = 3×1 =
+    gradient: str = ""
+    kind: str = "value"  # Or "result", "constant", "block" or "fault".
+    remark: str = ""
+    module: tuple[int, str] | None = None
+
+
+@dataclass
+class Wire:
+    source: int
+    target: int
+    label: str = ""
+
+
+@dataclass
+class Diagram:
+    title: str
+    boxes: list[Box] = field(default_factory=list)
+    wires: list[Wire] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def number(x: float) -> str:
+    return Board()(float(x) + 0.0)
+
+
+def summary(value: Value) -> str:
+    """A small array in full, and a larger one by its range."""
+    if value.size == 1:
+        return number(value.item())
+    if value.size <= 4 and value.size in (0, *value.shape):
+        return f"[{', '.join(number(float(f'{x:.3g}')) for x in value.ravel().tolist())}]"
+    if not is_finite(value):
+        return f"{np.count_nonzero(~np.isfinite(value)):,} of {value.size:,} not finite"
+    low, high = (number(float(f"{float(x):.3g}")) for x in (value.min(), value.max()))
+    return f"all {low}" if low == high else f"{low} … {high}"
+
+
+def _shortened(text: str, most: int = 3 * _WIDTH) -> str:
+    return text if len(text) <= most else text[: most - 2] + " …"
+
+
+def _wrapped(text: str) -> list[str]:
+    """Long text in lines of even length, each break before the least deeply bracketed + or −."""
+    text = _shortened(text)
+    breaks = [match.start() for match in re.finditer(" [+−] ", text) if 8 < match.start() < len(text) - 8]
+    if len(text) <= _WIDTH * 2 // 3 or not breaks:
+        return [text]
+    at = min(breaks, key=lambda i: (text.count("(", 0, i) - text.count(")", 0, i), abs(i - len(text) / 2)))
+    return _wrapped(text[:at]) + _wrapped(text[at + 1 :])
+
+
+def _factor(x: float) -> str:
+    return f"({number(x)})" if x < 0 else number(x)
+
+
+def _gradients(steps: dict[Node, Node], root: Node, wanted: set[Node]) -> dict[Node, Value]:
+    """The gradient of each wanted node. Those that a stable form goes around take it from the typed graph."""
+    if not root.needs or root.value.size != 1 or any(node.op is RELEASED for node in steps):
+        return {}
+    seed = np.ones_like(root.value)[()]
+    found = differentiate(root, seed, wanted, quiet=True)
+    for node in wanted.intersection(n for step in steps for n in (step.note.skipped if step.note else ())):
+        found |= differentiate(root, seed, {node}, node.serial, view_reaching(node), quiet=True)
+    return found
+
+
+class _Describer:
+    def __init__(self, root: Node, variables: dict[str, Any], folding: bool | None) -> None:
+        self.root = root
+        self.steps = {node: self._typed(node) for node in ancestors([root], self._typed)}
+        self.naming = Naming(variables, list(self.steps))
+        self.owner = fold(self.steps, set(self.naming.given), folding)
+        self.loss = self.naming.of(root, "LJ" if root.value.size == 1 else "yf").text
+        self.write = Board()
+        self.uses_shorthand = False
+        self.groups = sorted(set(self.owner.values()), key=lambda group: group.nodes[-1].serial)
+        self.grads = _gradients(self.steps, root, {group.nodes[-1] for group in self.groups})
+        self.fault = first_fault(list(self.steps))
+        self.places = {node: i for g in self.groups if g.kind == "repeat" for i, node in enumerate(g.nodes)}
+        self.deadline = time.monotonic() + _SECONDS
+
+    @staticmethod
+    def _typed(node: Node) -> Node:
+        return Node(None, (), (), node.value, True) if node.op is RELEASED else as_written(node)
+
+    def name(self, node: Node) -> Name:
+        group = self.owner.get(node)
+        if group and group.kind == "inputs":
+            return Name(_pattern([self.naming.of(n).text for n in (group.nodes[0], group.nodes[-1])]), node.value.ndim)
+        if group and group.kind == "repeat" and node is not group.nodes[-1] and not self.naming.known(node):
+            place = self.places[node]
+            twin = group.nodes[place % group.period - group.period]
+            rounds_back = (len(group.nodes) - 1 - place) // group.period
+            text = self.naming.of(twin).text
+            return Name(text + ("" if not rounds_back else "ₜ₋₁" if rounds_back == 1 else f"[{place // group.period}]"), node.value.ndim)
+        is_product = any(p is node for n in self._activations for p in n.parents)
+        return self.naming.of(node, "z" if is_product else None)
+
+    @cached_property
+    def _activations(self) -> list[Node]:
+        return [g.nodes[-1] for g in self.groups if g.nodes[-1].op and g.nodes[-1].op.name in ("sigmoid", "softmax", "tanh", "relu")]
+
+    def term(self, node: Node, inside: Iterable[Node], depth: int = 0) -> Value:
+        """The expression for a node, opening up the nodes `inside` and unnamed constants."""
+
+        def operand(parent: Node) -> Value:
+            if parent in self.owner and (parent not in inside or depth > 12):
+                return self.name(parent)
+            if is_op(parent, self.steps) and depth <= 12:
+                return self.term(parent, inside, depth + 1)
+            return self.naming.data(parent.value)
+
+        step = self.steps[node]
+        if len(step.args) > 7:
+            first, last = step.parents[1], step.parents[-1]
+            ends = [operand(p) if p else self.naming.data(a) for p, a in ((first, step.args[1]), (last, step.args[-1]))]
+            return Term(step.op, (ends[0], Name("…"), ends[1]))
+        return self.naming.term(step, operand)
+
+    def box(self, group: Group) -> Box:
+        node = group.nodes[-1]
+        name = self.name(node).text
+        box = Box(name, [name], summary(node.value), " × ".join(map(str, node.value.shape)))
+        box.shape = f"{box.shape} entries" if node.value.ndim == 1 and node.value.size > 4 else box.shape * (node.value.ndim > 1)
+        if group.kind == "rest":
+            return Box("…", [f"{len(group.nodes):,} more nodes"], "", kind="block")
+        if group.kind == "inputs":
+            return Box(name, [name], "", f"{len(group.nodes):,} parameters, one each round", kind="block")
+        if group.kind == "repeat":
+            body = group.nodes[-group.period :]
+            shown = [n for n in body if n is node or n in self.naming.given or sum(n in self.steps[m].parents for m in body) != 1]
+            inside = set(body) - set(shown)
+            box.heading = [line for n in shown[-4:] for line in _wrapped(f"{self.name(n).text} = {self.write(self.term(n, inside))}")]
+            box.kind, box.remark = "block", f"repeated {len(group.nodes) // group.period:,} times; the last round:"
+        elif is_op(node, self.steps):
+            box.heading = _wrapped(f"{name} = {self.write(self.term(node, group.nodes))}")
+        if node in self.grads:
+            box.slope, box.gradient = f"∂{self.loss}/∂{name} =", summary(self.grads[node])
+        if node is self.root:
+            box.kind = "result"
+        elif not node.needs:
+            box.kind = "constant"
+        if node is self.fault:
+            box.kind, box.remark = "fault", "first value that is not finite"
+        return box
+
+    def local(self, group: Group, source: Node) -> Value:
+        """The derivative of a scalar box for one of its scalar inputs."""
+        node, inside = group.nodes[-1], set(group.nodes)
+
+        def view(n: Node) -> Node:
+            return self.steps[n] if n in inside else leaf(n.value)
+
+        return differentiate(node, np.ones_like(node.value)[()], {source}, source.serial, view, quiet=True).get(source, np.float64(0))
+
+    @cached_property
+    def derivation(self) -> Any:
+        from .derivation import Derivation
+
+        return Derivation(self.naming, lambda node: self.steps.get(node) or as_written(node))
+
+    def rule(self, group: Group, source: Node) -> str:
+        """The local derivative in symbols or, where entries mix, the rule that carries the gradient across."""
+        node, derivation = group.nodes[-1], self.derivation
+        algebra, target, origin = derivation.algebra, self.name(node), self.name(source)
+        for inner in group.nodes:
+            for parent in filter(None, self.steps[inner].parents):
+                if parent in self.owner and self.owner[parent] is not group and parent not in derivation.values:
+                    derivation.values[parent] = symbol = algebra.symbol(self.name(parent), parent.value.shape)
+                    if not parent.needs:
+                        algebra.constants[symbol] = parent.value
+        derivation.values.pop(node, None)
+        entrywise = source.value.shape == node.value.shape and all(
+            self.steps[n].op.kind == "elementwise" for n in self._downstream(group, source)
+        )
+        is_local = entrywise or node.value.ndim == 0
+        grads = {node: algebra.number(1) if is_local else algebra.symbol(self.naming.gradient(target), node.value.shape)}
+        path = self._downstream(group, source)
+        for inner in reversed(path):
+            for i, parent in enumerate(self.steps[inner].parents):
+                if (parent is source or parent in path) and inner in grads and self.steps[inner].op.rules[i]:
+                    grads[parent] = grads.get(parent, 0) + derivation.pull(inner, i, grads[inner])
+        text = _shortened(self.write(algebra.term(algebra.tidy(grads.get(source, algebra.number(0))))), _WIDTH)
+        self.uses_shorthand |= not is_local
+        return f"∂{target.text}/∂{origin.text} = {text}" if is_local else text
+
+    def _downstream(self, group: Group, source: Node) -> list[Node]:
+        path: list[Node] = []
+        for node in group.nodes:
+            if any(parent is source or parent in path for parent in self.steps[node].parents):
+                path.append(node)
+        return path
+
+    def wire(self, group: Group, source: Node) -> tuple[str, str]:
+        """The label of a wire, and its share of the source's gradient."""
+        node = group.nodes[-1]
+        if group.kind == "repeat" and source.needs and any(source in self.steps[n].parents for n in group.nodes[-group.period :]):
+            return "summed over the rounds" * (self.owner[source].kind == "value"), ""
+        if group.kind != "value" or not source.needs or not node.needs or source is not self.owner[source].nodes[-1]:
+            return "", ""
+        try:
+            label = self.rule(group, source) if time.monotonic() < self.deadline else ""
+        except TypeError:  # A user's rule that is not plain NumPy has numbers, but no formula.
+            label = ""
+        if node.value.ndim or source.value.ndim:
+            return label, ""
+        local = self.local(group, source)
+        label = label if label and not label.endswith("…") else f"∂{self.name(node).text}/∂{self.name(source).text}"
+        label += "" if label.endswith(f"= {number(local)}") else f" = {number(local)}"
+        return label, f"{number(self.grads[node])}×{_factor(local)}" if node in self.grads else ""
+
+    def title(self) -> str:
+        if is_op(self.root, self.steps) and len(self.steps) <= 40:
+            term = self.term(self.root, {node for node in self.steps if is_op(node, self.steps)})
+            if size(term) < 40 and len(text := f"{self.loss} = {self.write(term)}") <= _WIDTH:
+                return text
+        return f"Computation graph of {self.loss}"
+
+    def diagram(self) -> Diagram:
+        place = {group: i for i, group in enumerate(self.groups)}
+        diagram = Diagram("", [self.box(group) for group in self.groups])
+        diagram.title = self.title()
+        shares: dict[int, list[str]] = {}
+        data: dict[Name, int] = {}
+        for group in self.groups:
+            parents = (p for node in group.nodes for p in self.steps[node].parents if p in self.owner)
+            for owner, source in {self.owner[p]: p for p in parents}.items():
+                if owner is not group:
+                    label, share = self.wire(group, source)
+                    diagram.wires.append(Wire(place[owner], place[group], label))
+                    shares.setdefault(place[owner], []).append(share)
+            body = group.nodes[-group.period :] if group.kind in ("value", "repeat") else []
+            terms = [self.term(node, ()) for node in body if is_op(node, self.steps)]
+            boxed = {box.name: i for i, box in enumerate(diagram.boxes[: len(place)])}
+            for name in dict.fromkeys(n for term in terms for n in names_in(term)):
+                value = self.naming.values.get(name)
+                if name.text not in boxed and type(value) is np.ndarray and name not in {*self.naming.given.values(), *self.naming.chosen.values()}:
+                    if name not in data and len(data) < 12:
+                        data[name] = len(diagram.boxes)
+                        shape = " × ".join(map(str, value.shape)) + " entries" * (value.ndim == 1)
+                        diagram.boxes.append(Box(name.text, [name.text], summary(value), shape * (value.size > 4), kind="constant"))
+                    if name in data:
+                        diagram.wires.append(Wire(data[name], place[group]))
+        for i, terms in shares.items():
+            box = diagram.boxes[i]
+            if box.gradient and all(terms) and len(terms) <= 3:
+                box.slope += f" {' + '.join(terms)} ="
+            elif box.gradient and len(terms) > 1:
+                box.slope += f" sum of {len(terms)} wires ="
+        for wire in diagram.wires:
+            if wire.label.startswith(f"∂{self.loss}/") and len(shares.get(wire.source, ())) > 1:
+                wire.label = "direct " + wire.label
+        self._mark_modules(diagram)
+        if self.uses_shorthand:
+            diagram.notes.append(f"Where entries mix, a wire shows the gradient that it carries back; dz is ∂{self.loss}/∂z.")
+        for group in self.groups:
+            if group.kind == "repeat":
+                diagram.notes.append(f"{len(group.nodes) // group.period:,} rounds of {group.period} ops are folded into one block.")
+            if group.kind == "rest":
+                diagram.notes.append(f"{len(group.nodes):,} of {len(self.steps):,} nodes are folded into one block.")
+        if any(node.op is RELEASED for node in self.steps):
+            diagram.notes.append("Part of this graph was released when its parameters changed, so it has no gradients.")
+        return diagram
+
+    def _mark_modules(self, diagram: Diagram) -> None:
+        for i, group in enumerate(self.groups):
+            node = group.nodes[-1]
+            if group.kind == "value" and node.note and node.note.module:
+                start, label = node.note.module
+                inner = [j for j, g in enumerate(self.groups[: i + 1]) if g.nodes[-1].serial > start and g.kind == "value"]
+                inner += [w.source for w in diagram.wires if w.target in inner and w.source < len(self.groups) and type(self.groups[w.source].nodes[-1].note) is Variable]
+                if len(inner) > 1:
+                    for j in inner:
+                        diagram.boxes[j].module = diagram.boxes[j].module or (i, label)
+
+
+def _pattern(names: list[str]) -> str:
+    """One name for a numbered family: W1 to W9 become W[i]."""
+    first, last = (re.sub(r"\[?\d+\]?", "[i]", name, count=1) for name in names)
+    return first if first == last else f"{names[0]} … {names[-1]}"
+
+
+def describe(root: Node, variables: dict[str, Any], folding: bool | None) -> Diagram:
+    with np.errstate(all="ignore"):
+        return _Describer(root, variables, folding).diagram()

@@ -1,0 +1,133 @@
+"""Deciding what a picture shows: which nodes get a box, and which are folded into one."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..node import Node, Variable, is_finite
+from .naming import ACTIVATIONS
+
+MAX_BOXES = 40
+_MAX_PERIOD = 200
+_MAX_EXPRESSION = 9  # Ops in the label of one box.
+
+
+@dataclass(eq=False)
+class Group:
+    """Nodes shown as one box, which stands for the last of them."""
+
+    kind: str  # "value", "repeat", "inputs" or "rest".
+    nodes: list[Node] = field(default_factory=list)
+    period: int = 0
+
+
+def _longest_repeat(codes: np.ndarray) -> tuple[int, int, int]:
+    """The start, period and length of the longest stretch that repeats at least four times."""
+    best = (0, 1, 0)
+    for period in range(1, min(_MAX_PERIOD, len(codes) // 4) + 1):
+        breaks = np.flatnonzero(np.concatenate([[True], codes[period:] != codes[:-period], [True]]))
+        longest = np.argmax(np.diff(breaks))
+        length = int(breaks[longest + 1] - breaks[longest]) - 1 + period
+        if length >= max(4 * period, 12) and length > best[2] + period:
+            best = (int(breaks[longest]), period, length)
+    return best
+
+
+def _repeats(ops: list[Node], steps: dict[Node, Node], named: set[Node]) -> list[Group]:
+    kinds: dict[str, int] = {}
+    codes = np.array([kinds.setdefault(steps[node].op.name, len(kinds)) for node in ops])
+    groups = []
+    for _ in range(8):
+        start, period, length = _longest_repeat(codes)
+        if not length:
+            break
+        # A round should end on a named value if it can, since that is how a loop's body usually ends.
+        ends = [end for end in range(start + length, start + length - period, -1) if ops[end - 1] in named]
+        end = ends[0] if ends else start + length - length % period
+        start = end - (end - start) // period * period
+        groups.append(Group("repeat", ops[start:end], period))
+        codes[start:end] = -1 - np.arange(start, end)
+    return groups
+
+
+def first_fault(graph: list[Node]) -> Node | None:
+    """The oldest value that is not finite, if the result is not."""
+    return None if is_finite(graph[-1].value) else next(node for node in graph if not is_finite(node.value))
+
+
+def fold(steps: dict[Node, Node], named: set[Node], enabled: bool | None) -> dict[Node, Group]:
+    """The group of each node. `steps` maps the nodes, oldest first, to their typed forms."""
+    graph = list(steps)
+    root, fault = graph[-1], first_fault(graph)
+    ops = [node for node in graph if is_op(node, steps)]
+    users: dict[Node, list[Node]] = {node: [] for node in graph}
+    for node in ops:
+        for parent in filter(None, steps[node].parents):
+            users[parent].append(node)
+
+    owner: dict[Node, Group] = {}
+    for group in _repeats(ops, steps, named) if enabled is not False or len(ops) > 5 * MAX_BOXES else ():
+        owner |= dict.fromkeys(group.nodes, group)
+        _gather_inputs(group, steps, users, owner)
+    if fault:
+        owner[fault] = Group("value", [fault])
+
+    has_steps = any(node in named or _module(node) for node in ops if node is not root)
+    keep = named | {root} | {node for node in ops if _module(node)}
+    if enabled is False or enabled is None and not has_steps and len(ops) <= 6 and not any(n.value.ndim for n in ops):
+        keep |= set(ops)
+    else:
+        # A layer reads best as two boxes, the sum and its activation, whether or not the user named them.
+        for node in ops:
+            source = node.parents[0] if node.op.name in ACTIVATIONS and node.parents else None
+            if source and source.op and (node in keep or not has_steps):
+                is_layer = any(n and n.op and n.op.name == "matmul" for n in (source, *source.parents))
+                keep |= {node, source} if is_layer else set()
+    for node in reversed(graph):
+        if node not in owner and (node.needs or node in keep):
+            groups = {owner[user] for user in users[node] if user in owner}
+            group = groups.pop() if len(groups) == 1 and node not in keep and is_op(node, steps) else None
+            if group is None or group.kind != "value" or len(group.nodes) >= _MAX_EXPRESSION and node.value.ndim == group.nodes[-1].value.ndim == 0 or len(group.nodes) >= 2 * _MAX_EXPRESSION:
+                group = Group("value")
+            group.nodes.insert(0, node)
+            owner[node] = group
+    _limit(owner, steps, root, fault, MAX_BOXES * (1 if enabled is not False else 5))
+    return owner
+
+
+def is_op(node: Node, steps: dict[Node, Node]) -> bool:
+    return bool(steps[node].args) and type(node.note) is not Variable
+
+
+def _module(node: Node) -> object:
+    return node.note and node.note.module
+
+
+def _gather_inputs(group: Group, steps: dict[Node, Node], users: dict[Node, list[Node]], owner: dict[Node, Group]) -> None:
+    """The parameters that each round has for itself, such as a layer's weights, share one box."""
+    places: dict[tuple[int, int], list[Node]] = {}
+    for position, node in enumerate(group.nodes):
+        for i, parent in enumerate(steps[node].parents):
+            if parent and not is_op(parent, steps) and len(set(users[parent])) == 1 and parent not in owner:
+                places.setdefault((position % group.period, i), []).append(parent)
+    for nodes in places.values():
+        if len(nodes) > 2 and nodes[0].needs:
+            owner |= dict.fromkeys(nodes, Group("inputs", nodes))
+
+
+def _limit(owner: dict[Node, Group], steps: dict[Node, Node], root: Node, fault: Node | None, most: int) -> None:
+    """Keep the boxes nearest the result, the fault and the most used parameters; the rest become one."""
+    if len(set(owner.values())) <= most:
+        return
+    near = {owner[root]: None}
+    pending = [owner[root]]
+    for group in pending:
+        for parent in (p for node in group.nodes[-100:] for p in steps[node].parents if p in owner):
+            if owner[parent] not in near and len(near) < 3:
+                near[owner[parent]] = None
+                pending.append(owner[parent])
+    uses = Counter(owner[p] for step in steps.values() for p in step.parents if p in owner and type(p.note) is Variable)
+    kept = {*near, *(group for group, _ in uses.most_common(4)), owner.get(fault)}  # type: ignore[arg-type]
+    rest = Group("rest", [node for node in steps if node in owner and owner[node] not in kept])
+    owner |= dict.fromkeys(rest.nodes, rest)

@@ -1,0 +1,30 @@
+"""Running Graphviz, in a process of its own so that a hard layout can be stopped."""
+
+import shutil
+import subprocess
+import sys
+
+TIME_LIMIT = 30
+_WITH_PYGRAPHVIZ = """
+import sys, pygraphviz
+graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
+sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot", args=sys.argv[2]))
+"""
+
+
+def render(source: str, kind: str) -> bytes:
+    resolution = f"-Gdpi={110 if kind == 'png' else 72}"
+    commands = [[dot, f"-T{kind}", resolution]] if (dot := shutil.which("dot")) else []
+    commands.append([sys.executable, "-P", "-c", _WITH_PYGRAPHVIZ, kind, resolution])
+    for command in commands:
+        try:
+            done = subprocess.run(command, input=source.encode(), capture_output=True, timeout=TIME_LIMIT)
+        except subprocess.TimeoutExpired:
+            raise RuntimeError(f"Graphviz took over {TIME_LIMIT} s; draw a smaller part, or leave `fold` on") from None
+        if done.returncode == 0 and done.stdout:
+            return done.stdout
+    cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    raise RuntimeError(
+        f"Graphviz could not run ({cause}). Install it with `pip install pygraphviz`, `apt install graphviz`, "
+        "`brew install graphviz` or `winget install graphviz`; .dot files and text work without it"
+    )
