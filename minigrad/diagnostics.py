@@ -1,6 +1,7 @@
 """What the user calls things, and the two warnings."""
 
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -65,7 +66,8 @@ class Names:
             if isinstance(value, Recorder | type):
                 continue
             if hasattr(type(value), "named_parameters"):
-                held += value.named_parameters()
+                # A name that begins with a position, such as 0.weight, reads better as model[0].weight.
+                held += [(re.sub(r"^(\d+)", rf"{name}[\1]", path), p) for path, p in value.named_parameters()]
             elif type(value) is dict and len(value) <= 1000:
                 held += [(key, item) for key, item in value.items() if isinstance(key, str)]
             elif type(value) in (list, tuple) and len(value) <= 1000:

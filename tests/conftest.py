@@ -1,4 +1,8 @@
+import os
+
 import pytest
+
+os.environ["MPLBACKEND"] = "Agg"
 
 
 @pytest.fixture(params=["eager"])

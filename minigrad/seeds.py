@@ -1,0 +1,12 @@
+"""Where randomness comes from."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+Seed: TypeAlias = int | np.random.Generator | None
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    """With no seed, one is drawn from NumPy's global stream, so `np.random.seed` makes a program repeatable."""
+    return np.random.default_rng(np.random.randint(2**32, dtype=np.int64) if seed is None else seed)

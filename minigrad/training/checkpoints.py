@@ -1,0 +1,110 @@
+"""Checkpoints: one `.npz` file of arrays and a JSON header, with no pickle."""
+
+import copy
+import json
+import os
+import shutil
+import uuid
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..nn.module import checked_state, members, state_of
+from ..optim import Optimizer, Schedule
+
+FORMAT, VERSION = "minigrad checkpoint", 1
+Generator = np.random.Generator
+
+
+def _generators(model: Any, rng: Generator | None) -> dict[str, Generator]:
+    return {f"model.{name}": g for name, g in members(model, Generator).items()} | ({"rng": rng} if rng else {})
+
+
+def save(
+    path: str | os.PathLike[str], model: Any, optimizer: Optimizer | None = None, schedule: Schedule | None = None, rng: Generator | None = None
+) -> None:
+    """Write a model, or a dict or list of tensors, with all that resuming needs. A crash keeps the old file."""
+    if not isinstance(path, str | os.PathLike) or not (tensors := state_of(model)):
+        raise TypeError("save takes a path and then a Module, or a dict or list of tensors: mg.save('run.npz', model)")
+    arrays = {f"model/{name}": t.data for name, t in tensors.items()}
+    header: dict[str, Any] = {"format": FORMAT, "version": VERSION}
+    header["random"] = {name: g.bit_generator.state for name, g in _generators(model, rng).items()}
+    if optimizer is not None:
+        header["optimizer"] = optimizer.state_dict()
+        for i, moments in enumerate(header["optimizer"].pop("state")):
+            arrays |= {f"optimizer/{i}/{name}": value for name, value in moments.items()}
+    if schedule is not None:
+        header["schedule"] = schedule.state_dict()
+    arrays["header"] = np.array(json.dumps(header, default=lambda array: array.tolist()))
+
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"there is no folder {target.parent} to save {target.name} in")
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            np.savez(file, **arrays)  # type: ignore[arg-type]
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":
+            raise ValueError("it is empty" if not file.tell() else "it is not a minigrad checkpoint")
+        file.seek(0)
+        try:
+            with np.load(file, allow_pickle=False) as archive:
+                arrays = dict(archive) if "header" in archive else {}
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError) as error:
+            raise ValueError(f"it is truncated or damaged ({error})") from None
+    text = str(arrays.pop("header", ""))
+    header = json.loads(text) if text.startswith("{") else {}
+    if header.get("format") != FORMAT:
+        raise ValueError("it is not a minigrad checkpoint")
+    if header["version"] > VERSION:
+        raise ValueError(f"it has format version {header['version']}, and this minigrad reads up to {VERSION}; upgrade minigrad")
+    return header, arrays
+
+
+def _under(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
+    return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
+
+
+def load(
+    path: str | os.PathLike[str], model: Any, optimizer: Optimizer | None = None, schedule: Schedule | None = None, rng: Generator | None = None
+) -> None:
+    """Restore the given objects from a file that `save` wrote. If anything does not fit, nothing is changed."""
+    tensors, generators = state_of(model), _generators(model, rng)
+    others: dict[str, Any] = {name: x for name, x in (("optimizer", optimizer), ("schedule", schedule)) if x is not None}
+    try:
+        header, arrays = _read(Path(path).expanduser())
+        pairs = checked_state(tensors, _under("model/", arrays))
+        for name, (t, value) in zip(tensors, pairs):
+            if not np.can_cast(value.dtype, t.dtype):
+                raise ValueError(f"{name} is {t.dtype}, which would lose digits of the saved {value.dtype}")
+        if missing := [name for name in others if name not in header] + [name for name in generators if name not in header["random"]]:
+            raise ValueError(f"it was saved without {' and '.join(missing)}")
+        if optimizer is not None:
+            count = sum(group["params"] for group in header["optimizer"]["groups"])
+            header["optimizer"]["state"] = [_under(f"optimizer/{i}/", arrays) for i in range(count)]
+        for name, other in others.items():
+            other.check_state_dict(header[name])
+        for name, g in generators.items():
+            copy.deepcopy(g.bit_generator).state = header["random"][name]
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from None
+    for t, value in pairs:
+        t.assign(value).grad = None
+    for name, other in others.items():
+        other.load_state_dict(header[name])
+    for name, g in generators.items():
+        g.bit_generator.state = header["random"][name]

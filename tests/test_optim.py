@@ -1,0 +1,81 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import assert_close
+from scipy import stats
+
+import minigrad as mg
+from minigrad import optim
+
+# Written by benchmarks/record_trajectories.py, from PyTorch.
+TRAJECTORIES = json.loads((Path(__file__).parent / "fixtures" / "pytorch_trajectories.json").read_text())
+
+
+@pytest.mark.parametrize("case", TRAJECTORIES, ids=lambda case: f"{case['optimizer']} {case['schedule']}")
+def test_pytorchs_trajectory(case, run):
+    w = mg.parameter([1.0, -2.0, 0.5])
+    optimizer = getattr(optim, case["optimizer"][0])([w], **case["optimizer"][1])
+    schedule = getattr(optim, case["schedule"][0])(optimizer, **case["schedule"][1])
+
+    @run
+    def step():
+        ((w**4).sum() / 4 + w[0] * w[1] - w[2]).backward()
+        optimizer.step()
+        schedule.step()
+
+    path = []
+    for _ in range(100):
+        step()
+        path.append(w.numpy())
+    np.testing.assert_allclose(path[9::30], case["path"], rtol=0, atol=1e-10)
+
+
+def test_a_gradient_is_applied_once():
+    w, unused = mg.parameter(np.float32(1)), mg.parameter(1.0)
+    optimizer = optim.SGD([{"params": [w], "lr": 0.25}, {"params": [unused]}], lr=1)
+    (w * w + unused).backward()
+    optimizer.step()
+    optimizer.step()
+    (w * w).backward()
+    optimizer.step()
+    assert (w.item(), w.dtype, unused.item()) == (0.25, np.float32, 0)
+
+
+def test_a_non_finite_gradient_changes_nothing():
+    a, b = mg.parameter(1.0), mg.parameter(1.0, name="b")
+    optimizer = optim.Adam([a, b])
+    a.grad, b.grad = 1, np.inf
+    with pytest.raises(FloatingPointError, match="parameter b"):
+        optimizer.step()
+    assert a.item() == 1 and not any(value.any() for value in optimizer.state_dict()["state"][0].values())
+
+
+def test_clipping():
+    a, b = mg.parameter(0), mg.parameter([0])
+    a.grad, b.grad = 3, [4]
+    assert optim.clip_grad_norm_([a, b], 1) == 5
+    assert_close([a.grad, b.grad[0]], [0.6, 0.8])
+
+
+def test_minimize_gives_the_normal_distributions_standard_errors():
+    x = np.random.default_rng(0).normal(1000, 0.01, 200)
+    result = optim.minimize(lambda p: np.sum(np.log(p["sd"]) + (x - p["mean"]) ** 2 / (2 * p["sd"] ** 2)), {"mean": 999, "sd": 1})
+    assert_close([result.x["mean"], result.x["sd"]], stats.norm.fit(x), 1e-9)
+    assert_close([result.stderr["mean"], result.stderr["sd"]], x.std() / np.sqrt([200, 400]), 1e-6)
+
+
+@pytest.mark.parametrize("method", ["BFGS", "L-BFGS-B", "Newton-CG", "Nelder-Mead"])
+def test_minimize_with_other_solvers(method):
+    assert_close(optim.minimize(lambda x: np.sum((x - [1, 2]) ** 2), [0.5, 0.5], method=method).x, [1, 2], 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("loss", "options", "message"),
+    [(lambda x: (x[0] + x[1] - 1) ** 2, {}, "singular"), (lambda x: mg.softplus(-x).sum(), {}, "not converged"),
+     (lambda x: np.sum(np.cosh(x - 9)), {"options": {"maxiter": 1}}, "not converged")],
+)  # fmt: skip
+def test_minimize_says_when_it_has_no_answer(loss, options, message):
+    with pytest.warns(RuntimeWarning, match=message):
+        optim.minimize(loss, np.zeros(2), **options)

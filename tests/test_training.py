@@ -1,0 +1,116 @@
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import assert_close
+from scipy import sparse
+
+import minigrad as mg
+from minigrad import nn, optim
+
+X, y = np.random.default_rng(0).normal(size=(22, 3)), np.arange(22) % 2
+
+
+def setup(seed=0, hidden=4):
+    model = nn.Sequential(nn.Linear(3, hidden, seed=seed), nn.Dropout(seed=seed), nn.Linear(hidden, 2, seed=seed))
+    optimizer = optim.Adam(model.parameters(), 0.1)
+    return model, optimizer, optim.CosineAnnealingLR(optimizer, 10)
+
+
+def train(model, optimizer, schedule, epochs=2, data=(X, y), **options):
+    options = {"batch_size": 5, "seed": 1} | options
+    return mg.fit(model, *data, loss=nn.cross_entropy, optimizer=optimizer, schedule=schedule, epochs=epochs, **options)
+
+
+def weights(model):
+    return np.concatenate([value.ravel() for value in model.state_dict().values()])
+
+
+def test_batches_cover_each_row_once_and_reshuffle():
+    rng = np.random.default_rng(0)
+    first, second = (list(mg.batches(np.arange(10), np.arange(10) * 2, batch_size=4, seed=rng)) for _ in range(2))
+    assert [len(a) for a, _ in first] == [4, 4, 2] and all(np.array_equal(2 * a, b) for a, b in first)
+    assert sorted(np.concatenate([a for a, _ in first])) == list(range(10)) and not np.array_equal(first[0], second[0])
+    with pytest.raises(ValueError, match=r"\[22, 21\]"):
+        mg.batches(X, y[1:])
+
+
+@pytest.mark.parametrize("batch_size", [5, None])
+def test_every_kind_of_data_trains_alike(batch_size, tmp_path):
+    np.save(tmp_path / "X.npy", X)
+    expected = train(*setup(), batch_size=batch_size)["loss"]
+    frame = pd.DataFrame(X, index=range(100, 78, -1))
+    for data in (frame, sparse.coo_matrix(X), np.load(tmp_path / "X.npy", mmap_mode="r"), X.tolist(), mg.tensor(X)):
+        assert_close(train(*setup(), data=(data, pd.Series(y, frame.index)), batch_size=batch_size)["loss"], expected)
+
+
+def test_only_a_batch_is_copied():
+    data = pd.DataFrame(np.ones((20_000, 200), np.float32)), np.ones((20_000, 1))
+    model = nn.Linear(200, 1)
+    tracemalloc.start()
+    mg.fit(model, *data, loss=nn.mse, optimizer=optim.SGD(model.parameters(), 1e-4), batch_size=100, validation=data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 16e6 / 8
+
+
+def test_validation_history_and_silence(capsys):
+    model, *rest = setup()
+    history = train(model, *rest, validation=(X, y), metrics={"accuracy": lambda out, y: np.mean(out.argmax(1) == y)})
+    assert model.training and history["val_loss"][-1] == pytest.approx(nn.cross_entropy(model.eval()(X), y).item())
+    assert history["val_accuracy"][-1] == pytest.approx(np.mean(model(X).argmax(1) == y))
+    assert len(history.plot().lines) == 4 and capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("seed", [1, None])
+def test_a_resumed_run_equals_one_that_never_stopped(seed, tmp_path):
+    whole, first, second = setup(), setup(), setup(seed=7)
+    for run, epochs in ((whole, 6), (first, 3)):
+        np.random.seed(0)
+        train(*run, epochs, seed=seed)
+    mg.save(tmp_path / "run.npz", *first)
+    mg.load(tmp_path / "run.npz", *second)
+    train(*second, 3, seed=seed)
+    assert weights(second[0]).tobytes() == weights(whole[0]).tobytes()
+
+
+def test_the_first_format_still_opens():
+    """The fixture holds `setup()` after two epochs of `train`."""
+    saved, again = setup(seed=7), setup()
+    mg.load(Path(__file__).parent / "fixtures" / "checkpoint_v1.npz", *saved)
+    train(*saved, 2)
+    train(*again, 4)
+    assert_close(weights(saved[0]), weights(again[0]), 1e-9)
+
+
+def test_a_bad_file_is_named_and_changes_nothing(tmp_path):
+    good = tmp_path / "good.npz"
+    mg.save(good, *setup(seed=1))
+    (tmp_path / "truncated").write_bytes(good.read_bytes()[:-200])
+    (tmp_path / "not a minigrad").write_text("a,b\n")
+    np.savez(tmp_path / "not a minigrad checkpoint", header=np.ones(2))
+    np.savez(tmp_path / "version 2", header='{"format": "minigrad checkpoint", "version": 2}')
+    mg.save(tmp_path / "shape", *setup(hidden=5))
+    mg.save(tmp_path / "without optimizer", setup()[0])
+    other = setup(seed=1)[0]
+    mg.save(tmp_path / "SGD", other, optim.SGD(other.parameters()))
+    model, optimizer, _ = setup()
+    for path in set(tmp_path.iterdir()) - {good}:
+        with pytest.raises(ValueError, match=f": .*{path.stem}"):
+            mg.load(path, model, optimizer)
+    assert weights(model).tobytes() == weights(setup()[0]).tobytes()
+
+
+def test_a_crash_keeps_the_old_file(tmp_path, monkeypatch):
+    def crash(file, **arrays):
+        file.write(b"PK half")
+        raise OSError("disk full")
+
+    mg.save(tmp_path / "run.npz", {"w": mg.parameter(1)})
+    before = (tmp_path / "run.npz").read_bytes()
+    monkeypatch.setattr(np, "savez", crash)
+    with pytest.raises(OSError, match="disk full"):
+        mg.save(tmp_path / "run.npz", {"w": mg.parameter(2)})
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
