@@ -113,7 +113,7 @@ def differentiate(
     found = walk(root, seed, wanted, oldest, view, alone)
     if wanted:
         found = {node: g for node, g in found.items() if node in wanted}
-    if is_finite(root.value) and _all_finite(found) or current_tape():
+    if view and current_tape() or is_finite(root.value) and _all_finite(found):
         return found
     careful = Careful(root, seed, view)
     again = walk(root, seed, wanted, oldest, careful)

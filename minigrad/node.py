@@ -59,6 +59,7 @@ class Note:
     written: tuple[Op, Any] | None = None  # The op and operands as typed, if a stable form took their place...
     skipped: Iterable[Node] = ()  # ...and the nodes that the stable form goes around.
     checksums: Iterable[tuple[Value, int]] = ()
+    varies = False  # While tracing: an input, whose value will be another at the next call.
     spent = False  # A loss whose gradient has been taken: it may become a plain number...
     converted = False  # ...after which it may not be part of a new loss.
 
@@ -215,6 +216,8 @@ def is_finite(value: Value) -> bool:
     if not value.ndim:
         return math.isfinite(value)
     # The sum of squares is the quickest look at every entry. It can overflow, so a no is checked.
+    if value.size > 4096 and not any(value.strides):
+        return math.isfinite(value.flat[0])
     flat = value if value.ndim == 1 else value.ravel("K")
     return math.isfinite(np.vdot(flat, flat)) or bool(np.isfinite(flat).all())
 

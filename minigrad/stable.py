@@ -45,7 +45,7 @@ def _equals(x: Value, number: float, like: Value) -> bool:
     """Whether `x` is this number as typed, or an array of it that does not broadcast `like` any wider."""
     if isinstance(x, int | float):
         return x == number
-    if type(x) is Node and (x.needs or x.note and getattr(x.note, "varies", False) or x.op is not None):
+    if type(x) is Node and (x.needs or x.note and x.note.varies or x.op is not None):
         return False
     return shape_of(_value(x)) in ((), _value(like).shape) and bool(np.all(_value(x) == number))
 

@@ -119,8 +119,10 @@ class _Call:
                 self.nested = self.may_record
         return _pull(root, seed, self.inputs, is_recording(), quiet=quiet)
 
-    def deliver(self, x: Value, recorded: bool = False) -> Value:
+    def deliver(self, x: Value, recorded: bool = False, is_gradient: bool = True) -> Value:
         """A result as the caller gets it. A tensor that must stay one may still be converted to an array."""
+        if type(x) is Node and not x.value.ndim and not self.nested and mode() is None:
+            return x.value
         x = wrap(x) if type(x) is Node else x
         if type(x) is not Tensor:
             return x
@@ -129,11 +131,11 @@ class _Call:
             x._node.annotate().spent = True
             return x
         if tape := current_tape():
-            return tape.as_array(x.detach())
-        return x.numpy() if x.ndim else x.numpy()[()]
+            return tape.as_array(x.detach(), is_gradient)
+        return x.numpy() if x.ndim or is_gradient else x.numpy()[()]
 
 
-class _Transformed:
+class Transformed:
     """A derivative of a function. It pickles whenever the function does."""
 
     def __init__(self, transform: Function, f: Function, argnums: Argnums) -> None:
@@ -152,7 +154,7 @@ def _value_and_grad(call: _Call) -> tuple[Value, Value]:
     root = node_of(call.result) if type(call.result) is Tensor else call.outputs()[0][0]
     seed = seed_for(root if root.needs else leaf(root.value, Variable()), None)
     grads = [call.deliver(g) for g in call.pull(root, seed)]
-    return call.deliver(root), call.like_inputs(grads)
+    return call.deliver(root, is_gradient=False), call.like_inputs(grads)
 
 
 def _grad(call: _Call) -> Value:
@@ -161,12 +163,12 @@ def _grad(call: _Call) -> Value:
 
 def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
     """A function that returns `f`'s value, and its gradient for the argument or arguments at `argnums`."""
-    return _Transformed(_value_and_grad, f, argnums)
+    return Transformed(_value_and_grad, f, argnums)
 
 
 def grad(f: Function, argnums: Argnums = 0) -> Function:
     """A function that returns the gradient of `f`, in the structure of the argument at `argnums`."""
-    return _Transformed(_grad, f, argnums)
+    return Transformed(_grad, f, argnums)
 
 
 def _matching(vectors: Value, nodes: list[Node], what: str) -> list[Value]:
@@ -219,7 +221,7 @@ def vjp(f: Function, x: Value) -> tuple[Value, Function]:
         seeds = _matching(_in_order_of(call.result, v), roots, "result")
         return call.like_inputs([call.deliver(g, _is_recorded(seeds)) for g in _pull_all(call, roots, seeds)])
 
-    return like_outputs([call.deliver(root) for root in roots]), pullback
+    return like_outputs([call.deliver(root, is_gradient=False) for root in roots]), pullback
 
 
 def _pushforward(call: _Call, roots: list[Node]) -> Function:
@@ -245,7 +247,7 @@ def jvp(f: Function, x: Value, v: Value) -> tuple[Value, Value]:
     call = _Call(f, (x,), {}, 0)
     roots, like_outputs = call.outputs()
     _find_nesting(call, roots)
-    values = like_outputs([call.deliver(root) for root in roots])
+    values = like_outputs([call.deliver(root, is_gradient=False) for root in roots])
     seeds = _matching(_in_order_of(x, v), call.inputs, "input")
     return values, like_outputs([call.deliver(t, _is_recorded(seeds)) for t in _pushforward(call, roots)(seeds)])
 
@@ -300,7 +302,7 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
 
     It takes one sweep for each entry of the output or of the input, whichever has fewer.
     """
-    return _Transformed(_jacobian, f, argnums)
+    return Transformed(_jacobian, f, argnums)
 
 
 def hessian(f: Function, argnums: Argnums = 0) -> Function:

@@ -1,6 +1,7 @@
 """Large jobs in cache-sized blocks, on all cores. NumPy lets go of the interpreter while it computes."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,7 +27,8 @@ def _pool(process: int) -> Any:
 
 
 @cache
-def _blas() -> Any:
+def _blas(with_scipy: bool) -> Any:
+    """SciPy brings a BLAS of its own, so the libraries are looked for again once it is loaded."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
@@ -40,7 +42,7 @@ _holders: list[Any] = []
 def one_blas_thread() -> Iterator[None]:
     """BLAS's own threads would compete with ours. Its setting is global, so the last one out restores it."""
     with _lock:
-        _holders.append(_holders[0] if _holders else _blas().limit(limits=1))
+        _holders.append(_holders[0] if _holders else _blas("scipy.linalg" in sys.modules).limit(limits=1))
     try:
         yield
     finally:

@@ -1,0 +1,159 @@
+"""A plan as Python: lines of NumPy, with calls to native loops where Numba has them."""
+
+from typing import Any
+
+from ..ops.arithmetic import add, divide, multiply, subtract
+from ..ops.base import OPS
+from ..ops.indexing import gather
+from ..ops.products import matmul
+from ..ops.reductions import summed
+from ..ops.shapes import permuted, reshaped, spread
+from .plan import COPY, PROBE, SCATTER_ALL, Step, base_of, narrow_shapes, needed
+from .rows import ROWS, SCATTERED, SUMMED, Block, Job, runner, stages
+from .source import Source
+
+_OPERATORS = {add: "+", subtract: "-", multiply: "*", divide: "/"}
+_NUMPY_BLOCK, _NATIVE_BLOCK = 6 << 20, 1 << 18  # The bytes that all the values of one block add up to.
+
+
+class Program:
+    """`lines` compute `results` from the inputs, under the names that `name` gives."""
+
+    def __init__(self, results: list[Step], source: Source, native: bool) -> None:
+        self.source, self.lines, self.parts = source, [], []  # type: ignore[var-annotated]
+        self._names: dict[Step, str] = {}
+        if native:
+            from .lowering import lower
+
+            results = lower(results)
+        self.results = results
+        steps = [step for step in needed(results) if step.op]
+        self.uses_numpy = False
+        planned: list[Any] = stages(steps, set(results), _NATIVE_BLOCK if native else _NUMPY_BLOCK)
+        if native:
+            from . import kernels
+
+            if any(isinstance(stage, Job) and not kernels.covers(stage) for stage in planned):
+                planned, native = stages(steps, set(results), _NUMPY_BLOCK), False
+        used_later = [set(results)]
+        for stage in planned[:0:-1]:
+            used_later.append(used_later[-1] | {x for s in (stage.steps if isinstance(stage, Job) else stage) for x in (*s.operands, *map(base_of, s.operands))})
+        for stage, wanted in zip(planned, reversed(used_later)):
+            if isinstance(stage, Job):
+                self._job(stage, native)
+            elif native:
+                self._mixed(stage, wanted)
+            else:
+                self.lines += self._numpy(stage, wanted)
+
+    def name(self, x: Any) -> str:
+        if type(x) is not Step:
+            return self.source.name(x)
+        if x.value is not None:
+            return self.source.name(x.value, "c")
+        return self._names.setdefault(x, f"{'v' if x.op else 'x'}{len(self._names)}")
+
+    def _expression(self, step: Step, spare: Step | None) -> str:
+        op, args = step.op, [self.name(arg) for arg in step.args]
+        shape = "(" + "".join(f"{'n' if type(n) is Block else n}, " for n in step.shape) + ")"
+        if op is ROWS:
+            return f"{args[0]}[{':, ' * step.args[1]}rows]"
+        if op.ufunc is not None and spare:
+            return f"np.{op.ufunc.__name__}({', '.join(args)}, out={self.name(spare)})"
+        if op in _OPERATORS:
+            return f" {_OPERATORS[op]} ".join(args)
+        if op is reshaped:
+            return f"{args[0]}.reshape{shape}" if step.shape else f"{args[0]}.reshape(())"
+        if op is spread:
+            return f"np.broadcast_to({args[0]}, {shape})"
+        if op is permuted:
+            return f"{args[0]}.transpose{args[1]}"
+        if op is gather and step.is_view:
+            return f"{args[0]}[{args[1]}]"
+        if op is matmul and all(0 < len(x.shape) < 3 for x in step.args):
+            return f"{args[0]}.dot({args[1]})" if max(x.size for x in step.args) < 4096 else f"{args[0]} @ {args[1]}"
+        if op is summed and step.args[0].size < 256:
+            return f"np.add.reduce({args[0]}, {args[1]}, None, None, {args[2]})"
+        if op is PROBE and len(step.args[0].shape) == 1:
+            return f"{args[0]}.dot({args[0]})"
+        is_ours = OPS.get(op.name) is op or op in (COPY, PROBE, SCATTER_ALL)
+        return f"{self.source.name(op.ufunc or op.forward, op.name + '_' if is_ours else 'f')}({', '.join(args)})"
+
+    def _numpy(self, steps: list[Step], wanted: set[Step]) -> list[str]:
+        """A line for each step. An array that is used for the last time takes the result, or is freed."""
+        self.uses_numpy |= any(not step.is_view for step in steps)
+        last_use = {x: step for step in steps for x in step.operands}
+        borrowed = {x for step in steps if step.op.kind not in ("elementwise", "reduction", "along") and step.op not in (matmul, PROBE) for x in step.operands}
+        owned = {step for step in steps if step.op.kind in ("elementwise", "along") or step.op is matmul} - borrowed - wanted
+        narrow, lines = narrow_shapes(steps), []
+        for step in steps:
+            done = [x for x in dict.fromkeys(step.operands) if last_use[x] is step and x in owned and x.size > 512]
+            spare = next((x for x in done if x.shape == step.shape and x.dtype == step.dtype), None)
+            expression = self._expression(step, spare)
+            if step.op in (matmul, ROWS) and step.shape in narrow and step.size > 512 and (step.op is matmul or last_use[step].op is not matmul):
+                expression = f"np.asfortranarray({expression})"
+            lines.append(f"{self.name(step)} = {expression}")
+            lines += [f"del {', '.join(map(self.name, done))}"] * bool(done)
+        return lines
+
+    def _mixed(self, steps: list[Step], wanted: set[Step]) -> None:
+        """Native kernels, with NumPy between them for the ops that they lack."""
+        from . import kernels
+
+        turn: dict[Step, int] = {}
+        for step in steps:
+            earliest = max([turn.get(x, 0) for x in step.operands], default=0)
+            is_native = kernels.has(step) and not (step.is_view and base_of(step) not in turn)
+            turn[step] = earliest + (earliest % 2 != is_native)
+        for now in sorted(set(turn.values())):
+            part = [step for step in steps if turn[step] == now]
+            outside = wanted | {x for step in steps if turn[step] > now for y in step.operands for x in (y, base_of(y))}
+            if now % 2 and kernels.is_worthwhile(part):
+                self._kernel(part, outside)
+            else:
+                self.lines += self._numpy(part, outside)
+
+    def _kernel(self, steps: list[Step], wanted: set[Step]) -> None:
+        from . import kernels
+
+        shown = set(wanted)
+        for step in reversed(steps):
+            shown.update(step.operands if step in shown and step.is_view else ())
+        views, outputs = ([s for s in steps if s in shown and s.is_view == is_view] for is_view in (True, False))
+        kernel = kernels.Kernel(steps, outputs)
+        arrays = [self._native_input(x) for x in kernel.inputs] + [self.name(s) for s in outputs]
+        self.lines += [f"{self.name(s)} = np.empty({s.shape}, {self.source.name(s.dtype, 'dtype')})" for s in outputs]
+        self.lines.append(f"arrays = ({', '.join(arrays)},)")
+        self.lines.append(f"if {self.source.name(kernel.drive, 'drive')}({kernel.address}, id(arrays), 0, 1, 0): raise MemoryError")
+        self.lines += [f"{self.name(s)} = {self.name(s)}[()]" for s in outputs if not s.shape]
+        self.lines += self._numpy(views, set(views))
+        self.source.name(kernel)
+        self.parts.append(kernel.text)
+
+    def _native_input(self, x: Step) -> str:
+        if x.strides is not None:
+            return self.name(x)
+        return f"np.require({self.name(x)}, {self.source.name(x.dtype, 'dtype')}, 'CAE')" if x.op or x.value is None else self.source.name(x.value.copy())
+
+    def _job(self, job: Job, native: bool) -> None:
+        if native:
+            from . import kernels
+
+            kernel = kernels.Kernel(job.steps, [], job)
+            block, text, inputs = kernel.block, kernel.text, list(map(self._native_input, kernel.inputs))
+        else:
+            inputs, outs = list(map(self.name, job.inputs)), [f"out{i}" for i in range(len(job.sinks))]
+            body = self._numpy([s for s in job.steps if s.op is not SCATTER_ALL], {x for s, _ in job.sinks.values() for x in (s, *s.operands * (s.op is SCATTER_ALL))})
+            for out, (whole, (part, axis)) in zip(outs, job.sinks.items()):
+                if axis == SCATTERED:
+                    shifts = job.shifts(whole)
+                    body.append(f"if fresh: {out}[lo + {max(shifts)} : lo + n + {max(shifts)}] = 0")
+                    body += [f"{out}[lo + {s} : lo + n + {s}] += {self.name(x)}" for s, x in zip(shifts, part.operands)]
+                else:
+                    body.append(f"{out} += {self.name(part)}" if axis == SUMMED else f"{out}[{':, ' * axis}rows] = {self.name(part)}")
+            head = [f"{', '.join('_' if x.value is not None else self.name(x) for x in job.inputs)}, {', '.join(outs)} = arrays".lstrip(", "), f"for lo in range(start, stop, {int(job.rows)}):"]
+            body = [f"n = min({int(job.rows)}, stop - lo)", "rows = slice(lo, lo + n)", *body]
+            block, text = self.source.define(f"block{len(self.parts)}", "start, stop, fresh, arrays", head + ["    " + line for line in body])
+        self.parts.append(text)
+        self.uses_numpy = True
+        self.lines.append(f"{', '.join(map(self.name, job.sinks))}, = {self.source.name(runner(job, block), 'in_blocks')}({', '.join(inputs)})")
