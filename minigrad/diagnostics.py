@@ -37,6 +37,10 @@ def _is_ours(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith((_PACKAGE, _NUMPY))
 
 
+def is_inside_an_op() -> bool:
+    return any(frame.f_code.co_filename.startswith(_OPS) for frame in _frames())
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the user's own line."""
     level = next((i for i, frame in enumerate(_frames()) if not _is_ours(frame)), 0)
@@ -171,5 +175,5 @@ def check_broadcast(op: Op, left: Value, right: Value) -> None:
         message = _column_against_vector(op, left, right)
     else:
         message = _forgotten_keepdims(op, left, right) if wide == (*narrow, narrow[-1]) else None
-    if message and not any(frame.f_code.co_filename.startswith(_OPS) for frame in _frames()):
+    if message and not is_inside_an_op():
         warn(message, BroadcastWarning)

@@ -67,8 +67,9 @@ class Note:
 class Variable(Note):
     """The note that all the successive values of one parameter share."""
 
-    def __init__(self, name: str | None = None) -> None:
+    def __init__(self, name: str | None = None, is_argument: bool = False) -> None:
         self.name = name
+        self.is_argument = is_argument  # It stands for the argument of one call of `grad` or its kin.
         self.grad: Value = None
         self.changed = False  # The value has changed since `grad` was written, so the next one starts afresh.
         self.applied = False  # An optimizer has used `grad`.

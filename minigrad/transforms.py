@@ -97,7 +97,7 @@ class _Call:
         x = as_array(x)
         x = x if x.dtype.kind == "f" else x.astype(float)
         if type(x) is not Tensor:
-            return leaf(own(x), Variable())
+            return leaf(own(x), Variable(is_argument=True))
         source = node_of(x if self.may_record else x.detach())
         return Node(identity, (source.value,), (source,), source.value, True)
 

@@ -42,6 +42,7 @@ def test_value_equals_numpys(sample):
 
 
 @each_sample
+@pytest.mark.filterwarnings("ignore:jit runs this function eagerly, because the shape of")
 def test_first_derivative(sample, run):
     (loss, argnums), arrays = as_loss(sample), sample.arrays()
     value, grads = run(mg.value_and_grad(loss, argnums))(*arrays)

@@ -47,7 +47,7 @@ class Compiled:
         return self._uncompiled(*args, **keywords)
 
     def _new_case(self, args: tuple[Value, ...], keywords: dict[str, Value]) -> Any:
-        if any(type(x) is Tensor and x.requires_grad and not x.is_parameter for x in flatten((args, keywords))[0]):
+        if any(type(x) is Tensor and x.requires_grad and (not x.is_parameter or x._node.note.is_argument) for x in flatten((args, keywords))[0]):
             return EAGER  # The call is part of an outer graph.
         with self._lock:
             try:

@@ -1,6 +1,5 @@
 """Fusing steps into loops, and laying them out as a table for the native driver."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +18,7 @@ from .rows import ROWS, SCATTERED, SUMMED, Block, Job
 
 _MAX_FUSED = 64  # Steps in one loop. Scalars need no vector registers, and may be many more.
 _MAX_SCALARS = 250
-_BLAS_FROM = 3000  # Multiplications from which a matrix product goes to BLAS.
+_BLAS_FROM = 200  # Multiplications from which a matrix product goes to BLAS.
 _REDUCTIONS = (summed, largest, smallest)
 
 
@@ -37,10 +36,8 @@ def has(step: Step) -> bool:
     if op.name in EXPRESSIONS:
         return step.dtype.kind == "f" or step.dtype.kind == "b" and op.name not in ("add", "multiply", "maximum", "minimum", "absolute")
     if op is matmul:
-        work = math.prod(step.shape) * step.args[0].shape[-1]
-        if max(len(x.shape) for x in values) > 2 or work > 1 << 21 and min(len(x.shape) for x in values) < 2:
-            return False
-    return (op in (*_REDUCTIONS, matmul, SCATTER_ALL, joined, stacked)) and all(x.dtype == step.dtype and x.dtype.kind == "f" for x in values)
+        return max(len(x.shape) for x in values) < 3 and all(x.dtype == step.dtype and x.dtype.kind == "f" for x in values)
+    return (op in (*_REDUCTIONS, SCATTER_ALL, joined, stacked)) and all(x.dtype == step.dtype and x.dtype.kind == "f" for x in values)
 
 
 def covers(job: Job) -> bool:
@@ -247,24 +244,33 @@ class Kernel:
         a = a._replace(strides=(0, *a.strides)[-2:])
         b = b._replace(strides=(*b.strides, 0)[:2])
         out = out._replace(strides=tuple(next(kept) if len(side.shape) == 2 else 0 for side in (x, y)))
-        if min(m, k, n) > 1 and m * k * n >= _BLAS_FROM and self._gemm(m, k, n, a, b, out, step in self._summed):
+        if k > 1 < m * n and m * k * n >= _BLAS_FROM and self._blas(m, k, n, a, b, out, step in self._summed):
             return
         loads = {"x": a._replace(strides=(*a.strides, 0)), "y": b._replace(strides=(0, *b.strides))}
         store = Store("v", out._replace(strides=(out.strides[0], 0, out.strides[1])), "sum", self._clear(step))
         self._loop((m, k, n), loads, ["v = x * y"], [store])
 
-    def _gemm(self, m: int, k: int, n: int, a: Place, b: Place, out: Place, adds: bool) -> bool:
-        if out.strides[0] != 1:  # BLAS writes column by column, so it is given the transposed product.
+    def _blas(self, m: int, k: int, n: int, a: Place, b: Place, out: Place, adds: bool) -> bool:
+        """Have BLAS compute an (m, k) by (k, n) product, if it can read the operands where they lie."""
+        if m == 1 or n > 1 and out.strides[0] != 1:  # It writes column by column, so it gets the transposed product.
             (a, b, out), m, n = (p._replace(strides=p.strides[::-1]) for p in (b, a, out)), n, m
-        flags, leading = [], []
-        for place, shape in ((a, (m, k)), (b, (k, n))):
+
+        def whole(number: int) -> Place:
+            return Place(ROW_COUNT, 0, (), np.dtype(np.int32)) if type(number) is Block else self._constant(number, np.int32)
+
+        def layout(place: Place, shape: Shape) -> tuple[Place, Place, int] | None:
+            """Whether a matrix is stored transposed, as BLAS's flag; its leading stride; and its contiguous axis."""
             unit = next((i for i in (0, 1) if place.strides[i] == 1 and shape[i] <= place.strides[1 - i] < 2**31), None)
-            if unit is None:
-                return False
-            flags.append(self._constant(ord("NT"[unit]), np.int32))
-            leading.append(self._constant(place.strides[1 - unit], np.int32))
-        sizes = [Place(ROW_COUNT, 0, (), np.dtype(np.int32)) if type(size) is Block else self._constant(size, np.int32) for size in (m, n, k)]
+            return None if unit is None else (whole(ord("NT"[unit])), whole(place.strides[1 - unit]), unit)
+
         one, keep = self._constant(1, out.dtype), self._constant(adds, out.dtype)
-        operands = [*flags, *sizes, one, a, leading[0], b, leading[1], keep, out, self._constant(out.strides[1], np.int32)]
-        self._routines.append((native.gemm(out.dtype), operands))
+        left, right = layout(a, (m, k)), layout(b, (k, n))
+        if left and n == 1 and b.strides[0] > 0:
+            sizes = map(whole, (k, m) if left[2] else (m, k))
+            operands = [left[0], *sizes, one, a, left[1], b, whole(b.strides[0]), keep, out, whole(out.strides[0])]
+        elif left and right and n > 1:
+            operands = [left[0], right[0], *map(whole, (m, n, k)), one, a, left[1], b, right[1], keep, out, whole(out.strides[1])]
+        else:
+            return False
+        self._routines.append((native.blas("gemv" if n == 1 else "gemm", out.dtype), operands))
         return True

@@ -151,5 +151,5 @@ def loop(text: str) -> Any:
 
 
 @cache
-def gemm(dtype: np.dtype[Any]) -> int:
-    return int(get_cython_function_address("scipy.linalg.cython_blas", "sgemm" if dtype == np.float32 else "dgemm"))
+def blas(routine: str, dtype: np.dtype[Any]) -> int:
+    return int(get_cython_function_address("scipy.linalg.cython_blas", ("s" if dtype == np.float32 else "d") + routine))

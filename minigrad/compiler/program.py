@@ -1,5 +1,6 @@
 """A plan as Python: lines of NumPy, with calls to native loops where Numba has them."""
 
+import re
 from typing import Any
 
 from ..ops.arithmetic import add, divide, multiply, subtract
@@ -13,7 +14,7 @@ from .rows import ROWS, SCATTERED, SUMMED, Block, Job, runner, stages
 from .source import Source
 
 _OPERATORS = {add: "+", subtract: "-", multiply: "*", divide: "/"}
-_NUMPY_BLOCK, _NATIVE_BLOCK = 6 << 20, 1 << 18  # The bytes that all the values of one block add up to.
+_NUMPY_BLOCK, _NATIVE_BLOCK = 6 << 20, 1 << 17  # The bytes that all the values of one block add up to.
 
 
 class Program:
@@ -45,6 +46,17 @@ class Program:
                 self._mixed(stage, wanted)
             else:
                 self.lines += self._numpy(stage, wanted)
+        self._drop_unread_views()
+
+    def _drop_unread_views(self) -> None:
+        """Kernels read through views by themselves, which leaves some lines without a purpose."""
+        views, read, kept = {name for step, name in self._names.items() if step.is_view}, set(map(self.name, self.results)), []
+        for line in reversed(self.lines):
+            target, _, rest = line.partition(" = ")
+            if target not in views or target in read:
+                read.update(re.findall(r"\w+", rest))
+                kept.append(line)
+        self.lines = kept[::-1]
 
     def name(self, x: Any) -> str:
         if type(x) is not Step:
@@ -71,7 +83,8 @@ class Program:
         if op is gather and step.is_view:
             return f"{args[0]}[{args[1]}]"
         if op is matmul and all(0 < len(x.shape) < 3 for x in step.args):
-            return f"{args[0]}.dot({args[1]})" if max(x.size for x in step.args) < 4096 else f"{args[0]} @ {args[1]}"
+            in_block = any(type(n) is Block for x in step.args for n in x.shape)  # Only `dot` always frees the other threads.
+            return f"{args[0]}.dot({args[1]})" if max(x.size for x in step.args) < 4096 or in_block else f"{args[0]} @ {args[1]}"
         if op is summed and step.args[0].size < 256:
             return f"np.add.reduce({args[0]}, {args[1]}, None, None, {args[2]})"
         if op is PROBE and len(step.args[0].shape) == 1:

@@ -137,7 +137,8 @@ class Surroundings:
             return twin
         if isinstance(f, partial) and self.lifts:
             name = self.source.name(f)
-            return partial(self.function(f.func), *self.argument(f"{name}.args", f.args), **self.argument(f"{name}.keywords", f.keywords))
+            args = [self._named(f"{name}.args[{i}]", x, partial(self._follow, x)) for i, x in enumerate(f.args)]
+            return partial(self.function(f.func), *args, **self.argument(f"{name}.keywords", f.keywords) if f.keywords else {})
         if hasattr(f, "_uncompiled"):
             return self.function(f._uncompiled)
         if type(f) is not FunctionType or id(f) in self._pinned or not self.lifts or _is_library(f):
@@ -174,7 +175,8 @@ class Surroundings:
         return list(dict.fromkeys(named)), {i.argval for i in code if i.opname == "STORE_DEREF"}
 
     def _named(self, expression: str, value: Any, pin: Callable[..., None]) -> Any:
-        if _is_data(value) or type(value) is Tensor:
+        is_table = type(value) in (list, tuple, dict) and len(value) <= 200 and any(type(x) is np.ndarray for x in (value.values() if type(value) is dict else value))
+        if _is_data(value) or type(value) is Tensor or is_table:
             self.has_lifted |= type(value) is not Tensor
             return self.argument(expression, value)
         is_function = isinstance(value, FunctionType | Transformed | partial) or hasattr(type(value), "_uncompiled")
@@ -182,6 +184,9 @@ class Surroundings:
         if type(value) is FunctionType and id(value) in self._lifted:
             return self._lifted[id(value)][1]
         return self.function(value) if is_function else value
+
+    def _follow(self, value: Any, follow: bool) -> None:
+        self._reach(value if follow else None)
 
     def _pin(self, expression: str, read: Callable[[], Any], write: Callable[[Any], Any], follow: bool = True) -> None:
         value = read()

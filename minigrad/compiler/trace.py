@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..diagnostics import is_inside_an_op
 from ..graph import Tape
 from ..node import Node, Note, Variable, ancestors, clock, leaf, record
 from ..ops.arithmetic import astype, detach, identity
@@ -126,6 +127,8 @@ class Trace(Tape):
             return node.value
         if node.value.size != 1:
             raise Untraceable("it turns a traced tensor into a plain array")
+        if is_inside_an_op():
+            raise Untraceable("the shape of a result depends on the data")
         raise TracedValueError(
             "a compiled function cannot branch on, print or convert a value that changes from call to call; choose "
             "with np.where(condition, a, b), and return what you want to look at"

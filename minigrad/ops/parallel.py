@@ -83,7 +83,8 @@ def tall_product(x: Value, y: Value) -> Value:
 
     def fill(i: int) -> None:
         rows = slice(i * step, (i + 1) * step)
-        np.matmul(*((x[rows], y, out[rows]) if by_row else (x[:, rows], y[rows], out[i])))
+        # Unlike `@`, `dot` lets other threads run however small its result is.
+        np.dot(*((x[rows], y, out[rows]) if by_row else (x[:, rows], y[rows], out[i])))
 
     with one_blas_thread():
         for_each(fill, count)

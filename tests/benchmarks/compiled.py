@@ -43,10 +43,10 @@ def minigrad(backend, model):
     mg = libraries.minigrad()
     if model.task == "adam":
         params = [mg.parameter(p) for p in model.params]
-        optimizer = mg.optim.Adam(params)
+        optimizer, objective = mg.optim.Adam(params), model.loss
 
         def step(*data):
-            loss = model.loss(mg, *params, *data)
+            loss = objective(mg, *params, *data)
             loss.backward()
             optimizer.step()
             return loss
