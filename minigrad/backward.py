@@ -9,8 +9,8 @@ from .careful import Careful, View
 from .node import Node, Variable, checksum, current_tape, is_finite
 from .ops.base import Recorder, Value
 from .ops.indexing import add_at, gather
-from .ops.reductions import unbroadcast
 from .ops.parallel import LARGE, by_rows, in_blocks
+from .ops.reductions import unbroadcast
 
 
 class ReachesOutside(Exception):

@@ -40,14 +40,21 @@ def _evaluate(text: str, values: str) -> tuple[Tensor, dict[str, Tensor]]:
     if not isinstance(result, Tensor) or not result.requires_grad:
         raise ReadError("the expression has no variables, so there is nothing to differentiate")
     if result.size != 1:
-        raise ReadError(f"{name} has shape {result.shape}, but a gradient needs one number: wrap it in sum(...) or mean(...)")
+        raise ReadError(
+            f"{name} has shape {result.shape}, but a gradient needs one number: wrap it in sum(...) or mean(...)"
+        )
     return (result if result.name == name else (+result if result.name else result).named(name)), variables
 
 
 def _statements(words: Sequence[str]) -> str:
     """The shell splits `a = 5` and `w=[1, 2]` at their spaces. A new value begins at a name before an =."""
-    starts = [word[:1].isidentifier() and ("=" in word or after.startswith("=")) for word, after in zip(words, [*words[1:], ""])]
-    return "".join(("; " if start else " ") + word for word, start in zip(words, starts)).replace(",;", ";").lstrip("; ")
+    starts = [
+        word[:1].isidentifier() and ("=" in word or after.startswith("="))
+        for word, after in zip(words, [*words[1:], ""])
+    ]
+    return (
+        "".join(("; " if start else " ") + word for word, start in zip(words, starts)).replace(",;", ";").lstrip("; ")
+    )
 
 
 def _run(words: list[str], output: str | None, theme: str) -> None:

@@ -152,7 +152,8 @@ def _column_against_vector(op: Op, column: Value, vector: Value) -> str | None:
             unknown
             or any(None in s.args[1] for s in _made_by(column, "index") if s.parents)
             or any(not s.parents for s in _made_by(column, "index"))
-            or reshapes and not (op.name == "subtract" and any(_made_by(s.parents[0], "matmul") for s in reshapes if s.parents))
+            or reshapes
+            and not (op.name == "subtract" and any(_made_by(s.parents[0], "matmul") for s in reshapes if s.parents))
         )
     if on_purpose or op.name != "subtract" and (_made_by(vector, "reduction") or _made_by(column, "reduction")):
         return None

@@ -22,7 +22,13 @@ def call_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Value, **keywor
     if implementation is None and getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc:
         implementation = SCIPY.get(ufunc.__name__)
     if method == "reduce" and ufunc in _REDUCE:
-        return call_function(self, _REDUCE[ufunc], (), inputs, {"axis": 0, **{k: v for k, v in keywords.items() if v is not None or k == "axis"}})
+        return call_function(
+            self,
+            _REDUCE[ufunc],
+            (),
+            inputs,
+            {"axis": 0, **{k: v for k, v in keywords.items() if v is not None or k == "axis"}},
+        )
     if method == "accumulate" and ufunc in _ACCUMULATE:
         return call_function(self, _ACCUMULATE[ufunc], (), inputs, {"axis": 0, **keywords})
     if implementation and method == "outer" and not keywords:
@@ -36,7 +42,11 @@ def call_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Value, **keywor
     if "out" in keywords:
         problem += " cannot write a tensor into an array; write `a = a + t` for `a += t`, and leave out `out=`"
     else:
-        problem += f" does not take {', '.join(keywords)} on tensors" if implementation and keywords else " has no gradient rule"
+        problem += (
+            f" does not take {', '.join(keywords)} on tensors"
+            if implementation and keywords
+            else " has no gradient rule"
+        )
     return _without_gradient(getattr(ufunc, method), inputs, keywords, problem)
 
 
@@ -48,12 +58,16 @@ def call_function(self: Any, function: Any, types: Any, args: tuple[Value, ...],
         hint = " (for a symmetric matrix use np.linalg.eigh)" * function.__name__.startswith("eig")
         return _without_gradient(function, args, keywords, _name(function) + reason + hint)
     if keywords:
-        keywords = {key: value for key, value in keywords.items() if _HARMLESS.get(key, ...) is not value or value is ...}
+        keywords = {
+            key: value for key, value in keywords.items() if _HARMLESS.get(key, ...) is not value or value is ...
+        }
     try:
         return implementation(*args, **keywords)
     except TypeError:
         try:
-            inspect.signature(implementation.forward if type(implementation) is Op and keywords else implementation).bind(*args, **keywords)
+            inspect.signature(
+                implementation.forward if type(implementation) is Op and keywords else implementation
+            ).bind(*args, **keywords)
         except TypeError as error:
             return _without_gradient(function, args, keywords, f"{_name(function)} on tensors: {error}")
         raise

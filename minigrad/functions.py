@@ -133,16 +133,22 @@ class Primitive:
     def _forward(self, fixed: dict[int, Value], settings: dict[str, Value], *args: Value) -> Value:
         return np.array(as_array(self.forward(*_read_only(args, fixed), **settings)))[()]
 
-    def _rule(self, i: int, fixed: dict[int, Value], settings: dict[str, Value], g: Value, out: Value, *args: Value) -> Value:
+    def _rule(
+        self, i: int, fixed: dict[int, Value], settings: dict[str, Value], g: Value, out: Value, *args: Value
+    ) -> Value:
         rule = self.rules[i] if i < len(self.rules) else None
         if rule is None:
-            raise TypeError(f"{self.__name__} has no rule for argument {i}; give it one, or pass that tensor .detach()ed")
+            raise TypeError(
+                f"{self.__name__} has no rule for argument {i}; give it one, or pass that tensor .detach()ed"
+            )
         part = rule(*_read_only((g, out), {}), *_read_only(args, fixed), **settings)
         if part is None:
             raise TypeError(f"rule {i} of {self.__name__} returned None; it must return the gradient")
         part, shape = as_array(part), shape_of(args[i])
         if part.shape != shape and not (part.shape == out.shape and _broadcasts(shape, out.shape)):
-            raise ValueError(f"rule {i} of {self.__name__} returned shape {part.shape} for an argument of shape {shape}")
+            raise ValueError(
+                f"rule {i} of {self.__name__} returned shape {part.shape} for an argument of shape {shape}"
+            )
         return part if type(part) is Tensor else np.array(part)[()]
 
 

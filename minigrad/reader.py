@@ -28,7 +28,20 @@ FUNCTIONS: dict[tuple[str, int], Callable[..., Value]] = {
 }  # fmt: skip
 _FUNCTION_NAMES = {name for name, _ in FUNCTIONS}
 CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
-_SYMBOLS = {"−": "-", "–": "-", "—": "-", "×": "*", "·": "*", "⋅": "*", "∗": "*", "÷": "/", "**": "^", "\n": ";", "{": "(", "}": ")"}
+_SYMBOLS = {
+    "−": "-",
+    "–": "-",
+    "—": "-",
+    "×": "*",
+    "·": "*",
+    "⋅": "*",
+    "∗": "*",
+    "÷": "/",
+    "**": "^",
+    "\n": ";",
+    "{": "(",
+    "}": ")",
+}
 _RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
 _TOKEN = re.compile(
     rf"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+−]?[0-9]+)?)|(?P<raised>⁻?[{_RAISED[:-1]}]+)|(?P<transpose>\.T\b|ᵀ)"
@@ -66,7 +79,9 @@ class Reader:
     def fail(self, problem: str, token: Token | None = None) -> NoReturn:
         start = (token or self.tokens[-1]).start
         before, after = self.text[max(start - 25, 0) : start], self.text[start : start + 25]
-        raise ReadError(f"{problem}, at column {start + 1}: " + "".join(c if c.isprintable() else " " for c in f"{before}▶{after}"))
+        raise ReadError(
+            f"{problem}, at column {start + 1}: " + "".join(c if c.isprintable() else " " for c in f"{before}▶{after}")
+        )
 
     def take(self, *symbols: str) -> Token | None:
         return self.tokens.pop() if self.tokens[-1].kind == "symbol" and self.tokens[-1].text in symbols else None
@@ -77,7 +92,10 @@ class Reader:
 
     def run(self, token: Token, function: Callable[..., Value], *args: Value) -> Value:
         shapes = [np.shape(arg) for arg in args]
-        if math.prod(max(sizes) for sizes in zip(*[(1,) * (8 - len(s)) + s for s in shapes])) > MAX_ENTRIES or max(map(len, shapes)) > 6:
+        if (
+            math.prod(max(sizes) for sizes in zip(*[(1,) * (8 - len(s)) + s for s in shapes])) > MAX_ENTRIES
+            or max(map(len, shapes)) > 6
+        ):
             self.fail(f"an array may have at most {MAX_ENTRIES:,} entries and 6 axes", token)
         try:
             return function(*(args if any(isinstance(arg, Tensor) for arg in args) else map(np.float64, args)))
@@ -99,14 +117,18 @@ class Reader:
         signature = re.compile(r"\w+\s*\([\w\s,]*\)\s*=").match(self.text, head.start)  # f(x, y) = ...
         if head.kind != "name" or not (signature or self.tokens[-2].text == "="):
             value = self.sum()
-            return next(name for name in ("J", "L", "f", "result") if name not in self.variables or name == "result"), value
+            return next(
+                name for name in ("J", "L", "f", "result") if name not in self.variables or name == "result"
+            ), value
         while self.tokens.pop().text != "=":
             pass
         if head.text in self.variables:
             self.fail(f"{head.text} already has a value", head)
         value = self.sum()
         is_new = isinstance(value, Tensor) and value.name is None
-        self.variables[head.text] = (value if is_new else +value if isinstance(value, Tensor) else parameter(value)).named(head.text)
+        self.variables[head.text] = (
+            value if is_new else +value if isinstance(value, Tensor) else parameter(value)
+        ).named(head.text)
         return head.text, self.variables[head.text]
 
     def sum(self) -> Value:
@@ -137,7 +159,9 @@ class Reader:
             self.fail(f"this is nested more than {MAX_DEPTH} deep")
         if token := self.take("-", "+", "√"):
             value = self.signed()
-            value = value if token.text == "+" else self.run(token, np.negative if token.text == "-" else np.sqrt, value)
+            value = (
+                value if token.text == "+" else self.run(token, np.negative if token.text == "-" else np.sqrt, value)
+            )
         else:
             value = self.raised(self.primary())
         self.depth -= 1
@@ -183,7 +207,9 @@ class Reader:
         if self.take("["):
             rows = self.items("]")
             return self.run(token, lambda *rows: NUMPY[np.stack](rows), *rows)
-        self.fail(f"expected a number, a name or '(', not {token.text!r}" if token.text else "the expression ends too early")
+        self.fail(
+            f"expected a number, a name or '(', not {token.text!r}" if token.text else "the expression ends too early"
+        )
 
     def name(self, token: Token) -> Value:
         word = token.text
@@ -203,9 +229,16 @@ class Reader:
                 endings = [name for name in sorted(_FUNCTION_NAMES) if word.endswith(name)]
                 readings = [[*way, name] for name in endings for way in _readings(word.removesuffix(name), known)]
         if len(readings) > 1:
-            self.fail(f"{word} could be {'*'.join(readings[0])} or {'*'.join(readings[1])}: write the * that you mean", token)
+            self.fail(
+                f"{word} could be {'*'.join(readings[0])} or {'*'.join(readings[1])}: write the * that you mean", token
+            )
         if not readings:
             is_call = self.tokens[-1].text == "(" and len(word) > 1
-            self.fail(f"there is no function {word[:30]}" if is_call else f"{word[:30]} has no value: give it one, as in {word[:30]}=1", token)
+            self.fail(
+                f"there is no function {word[:30]}"
+                if is_call
+                else f"{word[:30]} has no value: give it one, as in {word[:30]}=1",
+                token,
+            )
         self.tokens += [Token("name", part, token.start) for part in reversed(readings[0][1:])]
         return self.name(Token("name", readings[0][0], token.start))

@@ -13,7 +13,17 @@ from typing import Any
 import numpy as np
 
 from .node import Node, Note, clock, is_finite, own, record
-from .ops.activations import log1m_sigmoid, log_sigmoid, log_softmax, logaddexp, logsumexp, sigmoid, softmax, softplus, softplus_tail
+from .ops.activations import (
+    log1m_sigmoid,
+    log_sigmoid,
+    log_softmax,
+    logaddexp,
+    logsumexp,
+    sigmoid,
+    softmax,
+    softplus,
+    softplus_tail,
+)
 from .ops.arithmetic import add, astype, divide, identity, multiply, negative, power, square, subtract
 from .ops.base import OPS, Op, Value, shape_of
 from .ops.elementary import LN2, LN10, exp, expm1, log, log1p, log2, log10, sqrt
@@ -185,7 +195,9 @@ class Search(Note):
         if len(plain) == len(factors) or not all(np.all(_value(factor) > 0) for factor in plain):
             return None
         self.skipped += [*seen, *(node for search in searches for node in search.skipped)]
-        terms = [term for term in terms if term] + [record(log, f) if type(f) is Node else math.log(f) if np.ndim(f) == 0 else log(f) for f in plain]
+        terms = [term for term in terms if term] + [
+            record(log, f) if type(f) is Node else math.log(f) if np.ndim(f) == 0 else log(f) for f in plain
+        ]
         return reduce(lambda a, b: record(add, a, b), terms)
 
     def log_sum(self, x: Node, left: Value, right: Value) -> Value:

@@ -52,7 +52,11 @@ def apply(op: Op, *args: Value) -> Value:
     operands = []
     for arg in args:
         kind = type(arg)
-        if kind is not Tensor and kind not in _SETTINGS and (kind is not tuple or op.kind == "elementwise" or op is products.matmul):
+        if (
+            kind is not Tensor
+            and kind not in _SETTINGS
+            and (kind is not tuple or op.kind == "elementwise" or op is products.matmul)
+        ):
             arg = arg if isinstance(arg, np.dtype) else as_array(arg)
             kind = type(arg)
         operands.append(arg if kind is not Tensor else tape.node_of(arg) if tape else arg._node)
@@ -230,7 +234,11 @@ class Tensor(Recorder):
         return value
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return np.array(self._convert(), dtype, copy=True if copy is None else copy) if copy is not False else freeze(self._convert())
+        return (
+            np.array(self._convert(), dtype, copy=True if copy is None else copy)
+            if copy is not False
+            else freeze(self._convert())
+        )
 
     def __float__(self) -> float:
         return float(self._convert().item())
@@ -255,7 +263,9 @@ class Tensor(Recorder):
     def __repr__(self) -> str:
         kind = "parameter" if self.is_parameter else "tensor"
         traced = current_tape() is not None
-        parts = [f"<traced {self.shape}>" if traced else np.array2string(self.numpy(), separator=", ", prefix=kind + "(")]
+        parts = [
+            f"<traced {self.shape}>" if traced else np.array2string(self.numpy(), separator=", ", prefix=kind + "(")
+        ]
         parts += [f"dtype={self.dtype}"] * (self.dtype.name not in ("float64", "int64", "bool"))
         parts += [f"name={self.name!r}"] * (self.name is not None)
         parts += ["requires_grad=True"] * (self._node.needs and kind == "tensor")

@@ -20,7 +20,9 @@ from .trees import flatten
 Argnums = int | Sequence[int]
 
 
-def _pull(root: Node, seed: Value, targets: list[Node], recorded: bool, view: Any = None, **options: bool) -> list[Value]:
+def _pull(
+    root: Node, seed: Value, targets: list[Node], recorded: bool, view: Any = None, **options: bool
+) -> list[Value]:
     """The gradient of `root` for each target; zeros for one that it does not depend on."""
     found, held = {}, {id(seed)}
     if root.needs and targets:
@@ -172,12 +174,21 @@ def grad(f: Function, argnums: Argnums = 0) -> Function:
 
 
 def _matching(vectors: Value, nodes: list[Node], what: str) -> list[Value]:
-    leaves = [vectors] if len(nodes) == 1 and not isinstance(vectors, dict) and _fits(vectors, nodes[0]) else flatten(vectors, True)[0]
+    leaves = (
+        [vectors]
+        if len(nodes) == 1 and not isinstance(vectors, dict) and _fits(vectors, nodes[0])
+        else flatten(vectors, True)[0]
+    )
     leaves = [as_array(v) for v in leaves]
     given, expected = [v.shape for v in leaves], [node.value.shape for node in nodes]
     if given != expected:
         raise ValueError(f"the vector must match the {what}, of shapes {expected}, but has shapes {given}")
-    return [v.astype(np.result_type(node.value.dtype, 1.0)) if v.ndim or type(v) is Tensor else np.result_type(node.value.dtype, 1.0).type(v) for v, node in zip(leaves, nodes)]
+    return [
+        v.astype(np.result_type(node.value.dtype, 1.0))
+        if v.ndim or type(v) is Tensor
+        else np.result_type(node.value.dtype, 1.0).type(v)
+        for v, node in zip(leaves, nodes)
+    ]
 
 
 def _fits(vector: Value, node: Node) -> bool:
@@ -191,7 +202,11 @@ def _in_order_of(template: Value, tree: Value) -> Value:
             raise ValueError(f"the vector has keys {list(tree)}, but needs {list(template)}")
         return {key: _in_order_of(value, tree[key]) for key, value in template.items()}
     if isinstance(template, list | tuple) and isinstance(tree, list | tuple) and len(template) == len(tree):
-        return [_in_order_of(a, b) for a, b in zip(template, tree)] if isinstance(tree, list) else tuple(map(_in_order_of, template, tree))
+        return (
+            [_in_order_of(a, b) for a, b in zip(template, tree)]
+            if isinstance(tree, list)
+            else tuple(map(_in_order_of, template, tree))
+        )
     return tree
 
 
@@ -287,7 +302,12 @@ def _jacobian(call: _Call) -> Value:
     else:
         push = _pushforward(call, roots)
         columns = [
-            _unit_responses(lambda v, quiet=False, node=node: push([v if x is node else None for x in inputs], quiet), node, outs, together)
+            _unit_responses(
+                lambda v, quiet=False, node=node: push([v if x is node else None for x in inputs], quiet),
+                node,
+                outs,
+                together,
+            )
             for node in inputs
         ]
         blocks = [[np.moveaxis(column[i], 0, -1) for column in columns] for i in range(len(roots))]

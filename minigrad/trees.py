@@ -9,7 +9,9 @@ import numpy as np
 
 def _is_numbers(item: Any) -> bool:
     """A list of plain numbers, or of such lists, is one array as people type it."""
-    return type(item) is list and len(item) > 0 and all(isinstance(x, Number | np.bool_) or _is_numbers(x) for x in item)
+    return (
+        type(item) is list and len(item) > 0 and all(isinstance(x, Number | np.bool_) or _is_numbers(x) for x in item)
+    )
 
 
 def flatten(tree: Any, lists_of_numbers: bool = False) -> tuple[list[Any], Callable[[Iterable[Any]], Any]]:

@@ -3,11 +3,18 @@ import os
 import pytest
 
 import minigrad as mg
+from minigrad.compiler import entry
 
 os.environ["MPLBACKEND"] = "Agg"
 
 
 @pytest.fixture(params=["eager", "numpy", "numba"])
-def run(request):
-    """Wraps a function so that it runs eagerly, or under one of the compiler's back ends."""
+def run(request, monkeypatch):
+    """Wraps a function so that it runs eagerly, or under one of the compiler's back ends.
+
+    Compiled code that fails is redone eagerly, which would hide its faults. So that is an error here, unless the
+    test is marked `non_finite`: those cases are meant to take that way.
+    """
+    if not request.node.get_closest_marker("non_finite"):
+        monkeypatch.setattr(entry, "EAGER", "the compiled code gave up")
     return (lambda f: f) if request.param == "eager" else lambda f: mg.jit(f, request.param)

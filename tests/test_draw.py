@@ -14,7 +14,11 @@ NAMES = ["<b>", r"\nabla", "w:0", "ŷ", "손실", "</script>", '"]&', "$x"]
 
 def texts(drawing, tmp_path):
     svg = ElementTree.parse(drawing.save(tmp_path / "graph.svg"))
-    return ["".join(element.itertext()).replace("\xa0", " ").strip() for element in svg.iter() if element.tag.endswith("text")]
+    return [
+        "".join(element.itertext()).replace("\xa0", " ").strip()
+        for element in svg.iter()
+        if element.tag.endswith("text")
+    ]
 
 
 def example():
@@ -34,7 +38,9 @@ def test_the_picture_of_j(tmp_path):
     assert expected <= set(texts(example(), tmp_path))
 
 
-@pytest.mark.parametrize(("suffix", "start"), [("png", b"\x89PNG"), ("PDF", b"%PDF"), ("dot", b"digraph"), ("txt", b"J =")])
+@pytest.mark.parametrize(
+    ("suffix", "start"), [("png", b"\x89PNG"), ("PDF", b"%PDF"), ("dot", b"digraph"), ("txt", b"J =")]
+)
 def test_formats(suffix, start, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert example().save(tmp_path / f"J.{suffix}").read_bytes().startswith(start)
@@ -56,8 +62,10 @@ def test_unnamed_ops_fold_into_the_named_values():
     a = mg.sigmoid(z)
     L = np.mean(bce(a, y))
     text = str(mg.draw(L))
-    assert all(part in text for part in ("z = X @ w + b", "a = σ(z)", "∂a/∂z = a(1 − a)", "Xᵀ @ dz", "(1 − y) · log(1 − a)"))
-    assert mg.draw(L).source.count('id=box') == 7 < mg.draw(L, fold=False).source.count('id=box')
+    assert all(
+        part in text for part in ("z = X @ w + b", "a = σ(z)", "∂a/∂z = a(1 − a)", "Xᵀ @ dz", "(1 − y) · log(1 − a)")
+    )
+    assert mg.draw(L).source.count("id=box") == 7 < mg.draw(L, fold=False).source.count("id=box")
 
 
 def test_a_variable_used_twice_shows_a_sum():

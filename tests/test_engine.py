@@ -289,7 +289,11 @@ def test_data_as_people_hold_it(tmp_path):
     start = np.array([1.0, 2, 3])
     for X in forms:
         w = mg.parameter(start)
-        loss = np.sum(X * w + w * X + (X - w) + w**X) + np.sum(mg.matmul(X, w)) + (pd.Series(start) * w).sum() * np.int64(2)
+        loss = (
+            np.sum(X * w + w * X + (X - w) + w**X)
+            + np.sum(mg.matmul(X, w))
+            + (pd.Series(start) * w).sum() * np.int64(2)
+        )
         loss.backward()
         assert_close(w.grad, 4 * clean.sum(0) - 2 + 2 * start)
 

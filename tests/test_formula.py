@@ -33,7 +33,11 @@ def test_logistic_regression(sigmoid):
     L = bce(a, y)
     check(mg.formula(L, z), L, z, "a - y")
     check(mg.formula(L, w), L, w, "(a - y) * x")
-    assert mg.formula(L, w).steps == ["da = (1 - y) / (1 - a) - y / a", "dz = da * a * (1 - a) = a - y", "dw = dz * x = (a - y) * x"]
+    assert mg.formula(L, w).steps == [
+        "da = (1 - y) / (1 - a) - y / a",
+        "dz = da * a * (1 - a) = a - y",
+        "dw = dz * x = (a - y) * x",
+    ]
 
     X, y = data((5, 3))[0], np.array([0, 1, 1, 0, 1])
     a = sigmoid(X @ w + b)

@@ -54,7 +54,9 @@ def test_a_right_gradient_passes_at_any_scale(scale, dtype, scaled):
     def analytic(w, X):
         return X.T @ (expit(X @ w) - y) / 20
 
-    report = mg.gradcheck(lambda w, X: np.mean(bce(mg.sigmoid(X @ w), y)), *[d.astype(dtype) for d in data[::-1]], analytic=analytic)
+    report = mg.gradcheck(
+        lambda w, X: np.mean(bce(mg.sigmoid(X @ w), y)), *[d.astype(dtype) for d in data[::-1]], analytic=analytic
+    )
     assert report and "kink" not in str(report), report
     assert not mg.gradcheck(lambda w: np.sum(np.sin(w)), data[1], analytic=1.001 * np.cos(data[1]))
 

@@ -36,7 +36,15 @@ def test_shapes_dtypes_layouts_and_aliases(jit):
         return np.sum(a * b**2 + a, axis=0)
 
     compiled = jit(f)
-    for a, b in [(X, X), (X, 2 * X), (X[:5], X[5:10]), (X.astype("f"), 0.5), (np.asfortranarray(X), X[::-1]), (y, y), (X, [1.0, 2, 3])]:
+    for a, b in [
+        (X, X),
+        (X, 2 * X),
+        (X[:5], X[5:10]),
+        (X.astype("f"), 0.5),
+        (np.asfortranarray(X), X[::-1]),
+        (y, y),
+        (X, [1.0, 2, 3]),
+    ]:
         assert compiled(a, b).dtype == f(a, np.asarray(b) if type(b) is list else b).dtype
         assert_close(compiled(a, b), f(a, np.asarray(b)), 1e-6)
 
@@ -63,7 +71,11 @@ def test_what_the_function_names_is_seen(jit, monkeypatch):
 
     compiled = jit(f)
     changes = [lambda: None, lambda: offset.fill(2), lambda: monkeypatch.setitem(globals(), "SCALE", 3.0)]
-    changes += [lambda: monkeypatch.setitem(globals(), "SHIFT", np.zeros(3)), lambda: SHIFT.fill(5), lambda: settings.bias.fill(1)]
+    changes += [
+        lambda: monkeypatch.setitem(globals(), "SHIFT", np.zeros(3)),
+        lambda: SHIFT.fill(5),
+        lambda: settings.bias.fill(1),
+    ]
     changes += [lambda: setattr(settings, "gain", 4.0), lambda: table["k"].fill(2), lambda: table.update(k=np.zeros(3))]
     for change in changes:
         change()
@@ -82,7 +94,10 @@ def test_a_named_number_may_be_branched_on(jit):
 
 class Scaled(nn.Module):
     def __init__(self):
-        self.layers, self.gain = nn.Sequential(nn.Linear(3, 4, seed=0), nn.Dropout(seed=0), nn.LayerNorm(4), nn.Linear(4, 2, seed=1)), 1.0
+        self.layers, self.gain = (
+            nn.Sequential(nn.Linear(3, 4, seed=0), nn.Dropout(seed=0), nn.LayerNorm(4), nn.Linear(4, 2, seed=1)),
+            1.0,
+        )
 
     def forward(self, x):
         return self.gain * self.layers(x)
@@ -134,8 +149,16 @@ def test_fit_gives_the_same_history():
     for compiled in (False, True):
         model = Scaled()
         optimizer = optim.SGD(model.parameters(), 0.1, momentum=0.9)
-        options = {"epochs": 3, "batch_size": 8, "seed": 0, "schedule": optim.ExponentialLR(optimizer, 0.5), "validation": (X, y)}
-        histories.append(list(mg.fit(model, X, y, loss=nn.cross_entropy, optimizer=optimizer, jit=compiled, **options).values()))
+        options = {
+            "epochs": 3,
+            "batch_size": 8,
+            "seed": 0,
+            "schedule": optim.ExponentialLR(optimizer, 0.5),
+            "validation": (X, y),
+        }
+        histories.append(
+            list(mg.fit(model, X, y, loss=nn.cross_entropy, optimizer=optimizer, jit=compiled, **options).values())
+        )
     assert_close(*histories, 1e-10)
 
 
@@ -173,7 +196,9 @@ def test_indices_behave_as_in_eager_mode(jit):
             f(X, y + 30)
 
 
-@pytest.mark.parametrize("draw", [lambda: np.random.rand(3), lambda: rng.normal(size=3), lambda: np.random.default_rng().random(3)])
+@pytest.mark.parametrize(
+    "draw", [lambda: np.random.rand(3), lambda: rng.normal(size=3), lambda: np.random.default_rng().random(3)]
+)
 def test_a_random_draw_is_never_frozen(draw):
     compiled = mg.jit(lambda x: x + draw())
     with pytest.warns(RuntimeWarning, match="random"):

@@ -21,7 +21,12 @@ class Tied(nn.Module):
 
 def test_a_module_finds_each_parameter_once():
     model = Tied()
-    assert [name for name, _ in model.named_parameters()] == ["first.weight", "first.bias", "rest.1.norm.weight", "rest.1.norm.bias"]
+    assert [name for name, _ in model.named_parameters()] == [
+        "first.weight",
+        "first.bias",
+        "rest.1.norm.weight",
+        "rest.1.norm.bias",
+    ]
     assert "scale" in model.state_dict() and not model.eval().rest[0].training
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         assert twin.first is twin.rest[1]["again"] and len(twin.parameters()) == 4
@@ -36,7 +41,9 @@ def test_a_state_that_does_not_fit_changes_nothing():
 
 
 def test_layers():
-    assert_close(nn.LayerNorm(3, eps=0)(LOGITS).numpy(), (LOGITS - LOGITS.mean(1, keepdims=True)) / LOGITS.std(1, keepdims=True))
+    assert_close(
+        nn.LayerNorm(3, eps=0)(LOGITS).numpy(), (LOGITS - LOGITS.mean(1, keepdims=True)) / LOGITS.std(1, keepdims=True)
+    )
     table = nn.Embedding(4, 2, seed=0)
     table([[1, 1], [3, 1]]).sum().backward()
     assert table.weight.grad[:, 0].tolist() == [0, 3, 0, 1]
@@ -49,7 +56,9 @@ def test_cross_entropy():
     picked, weight = -log_softmax(LOGITS, 1)[range(4), LABELS], np.array([1, 2, 5])
     for labels in (LABELS, LABELS * 1.0, mg.one_hot(LABELS), mg.tensor(LABELS)):
         assert nn.cross_entropy(mg.parameter(LOGITS), labels).item() == pytest.approx(picked.mean())
-        assert nn.cross_entropy(LOGITS, labels, weight).item() == pytest.approx(np.average(picked, weights=weight[LABELS]))
+        assert nn.cross_entropy(LOGITS, labels, weight).item() == pytest.approx(
+            np.average(picked, weights=weight[LABELS])
+        )
     assert nn.cross_entropy(mg.parameter([[0, -np.inf]]), [[1, 0]]).item() == 0
 
 

@@ -61,7 +61,9 @@ def test_clipping():
 
 def test_minimize_gives_the_normal_distributions_standard_errors():
     x = np.random.default_rng(0).normal(1000, 0.01, 200)
-    result = optim.minimize(lambda p: np.sum(np.log(p["sd"]) + (x - p["mean"]) ** 2 / (2 * p["sd"] ** 2)), {"mean": 999, "sd": 1})
+    result = optim.minimize(
+        lambda p: np.sum(np.log(p["sd"]) + (x - p["mean"]) ** 2 / (2 * p["sd"] ** 2)), {"mean": 999, "sd": 1}
+    )
     assert_close([result.x["mean"], result.x["sd"]], stats.norm.fit(x), 1e-9)
     assert_close([result.stderr["mean"], result.stderr["sd"]], x.std() / np.sqrt([200, 400]), 1e-6)
 

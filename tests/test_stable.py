@@ -113,6 +113,7 @@ def test_softmax_cross_entropy(softmax, pick, run):
         (lambda P: -np.log(P) @ [0, 1], [0, 1], [0, [0, -1], [[0, 0], [0, 1]]]),
     ],
 )  # fmt: skip
+@pytest.mark.non_finite
 def test_value_and_two_derivatives(f, x, expected, run):
     for actual, wanted in zip(orders(f, np.array(x, float), run), expected):
         np.testing.assert_allclose(actual, wanted, rtol=1e-12, atol=1e-300 if np.any(wanted) else 1e-13)
@@ -180,6 +181,7 @@ def test_no_gradient_leaks_out_of_no_grad():
     assert not np.log(a).requires_grad
 
 
+@pytest.mark.non_finite
 def test_a_computed_zero_times_infinity_is_reported(run):
     def f(x):
         root = np.sqrt(x)

@@ -29,7 +29,12 @@ def test_j():
 @pytest.mark.parametrize(("m", "in_columns"), [(1, False), (6, False), (6, True)])
 def test_logistic_gradients(m, in_columns):
     rng = np.random.default_rng(0)
-    X, y, w, b = rng.normal(size=(m, 3)), rng.integers(2, size=(m, 1)), mg.parameter(rng.normal(size=(3, 1))), mg.parameter(0.3)
+    X, y, w, b = (
+        rng.normal(size=(m, 3)),
+        rng.integers(2, size=(m, 1)),
+        mg.parameter(rng.normal(size=(3, 1))),
+        mg.parameter(0.3),
+    )
     z = w.T @ X.T + b if in_columns else X @ w + b
     a = mg.sigmoid(z)
     loss = np.mean(bce(a, y.T if in_columns else y))
@@ -58,7 +63,15 @@ def test_or_gate(run):
 @pytest.mark.parametrize("seed", range(3))
 def test_or_gate_as_layers(seed):
     model = nn.Sequential(nn.Linear(2, 1, seed=seed), nn.Sigmoid())
-    history = mg.fit(model, *OR, loss=nn.binary_cross_entropy, optimizer=optim.SGD(model.parameters(), 0.1), epochs=200, batch_size=1, seed=seed)
+    history = mg.fit(
+        model,
+        *OR,
+        loss=nn.binary_cross_entropy,
+        optimizer=optim.SGD(model.parameters(), 0.1),
+        epochs=200,
+        batch_size=1,
+        seed=seed,
+    )
     assert np.array_equal(model(OR[0]) > 0.5, OR[1]) and 0.09 < history["loss"][-1] < 0.13
 
 

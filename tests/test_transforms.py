@@ -106,4 +106,8 @@ def test_misuse_is_named():
 
 def test_plain_data_in_gives_plain_arrays_out():
     assert type(mg.softmax([1, 2])) is np.ndarray
-    assert_close(mg.grad(lambda x: mg.sum([x[0], mg.arctan(x[1])]))(X), central_differences(lambda x: x[0] + np.arctan(x[1]), X), 1e-9)
+    assert_close(
+        mg.grad(lambda x: mg.sum([x[0], mg.arctan(x[1])]))(X),
+        central_differences(lambda x: x[0] + np.arctan(x[1]), X),
+        1e-9,
+    )

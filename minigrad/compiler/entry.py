@@ -21,7 +21,11 @@ MISS, EAGER = object(), object()  # The call does not fit this case; it must be 
 
 
 def _random_state(generator: Any) -> Any:
-    return generator.bit_generator.state if isinstance(generator, np.random.Generator) else (getattr(generator, "get_state", None) or generator.getstate)()
+    return (
+        generator.bit_generator.state
+        if isinstance(generator, np.random.Generator)
+        else (getattr(generator, "get_state", None) or generator.getstate)()
+    )
 
 
 def _set_random_state(generator: Any, state: Any) -> None:
@@ -43,9 +47,19 @@ def _is_bookkeeping(pin: Pin) -> bool:
 class Entry:
     """`run(args, keywords)` gives the function's result, or MISS or EAGER without having changed anything."""
 
-    def __init__(self, f: Function, args: tuple[Value, ...], keywords: dict[str, Value], lifts: bool, computes_all: bool) -> None:
+    def __init__(
+        self, f: Function, args: tuple[Value, ...], keywords: dict[str, Value], lifts: bool, computes_all: bool
+    ) -> None:
         self.source, self.trace = Source(), Trace(computes_all)
-        self.source.namespace |= {"MISS": MISS, "EAGER": EAGER, "Node": Node, "wrap": wrap, "released": released, "clock": clock, "isfinite": math.isfinite}
+        self.source.namespace |= {
+            "MISS": MISS,
+            "EAGER": EAGER,
+            "Node": Node,
+            "wrap": wrap,
+            "released": released,
+            "clock": clock,
+            "isfinite": math.isfinite,
+        }
         self.around = Surroundings(self.trace, self.source, lifts)
         self.changed: list[Pin] = []
         self.f, self.args, self.keywords = f, args, keywords
@@ -72,7 +86,9 @@ class Entry:
             if drawn:
                 raise Untraceable("it draws random numbers (draw them outside and pass them in, or use nn.Dropout)")
             if around.changed_arguments() or not all(map(_is_bookkeeping, self.changed)):
-                raise Untraceable("it changes Python variables (keep state in tensors, and return what you want to log)")
+                raise Untraceable(
+                    "it changes Python variables (keep state in tensors, and return what you want to log)"
+                )
             self._collect()
         except BaseException:
             self.undo()
@@ -94,27 +110,54 @@ class Entry:
         self.leaves = flatten(self.result)[0]
         if any(hasattr(x, "__dict__") and holds_tensor(list(vars(x).values())) for x in self.leaves):
             raise Untraceable("it returns tensors inside an object (return a tuple or a dict)")
-        self.returned = {i: trace.node_of(x) for i, x in enumerate(self.leaves) if type(x) is Tensor and not (x._node.serial < trace.start and x.is_parameter)}
+        self.returned = {
+            i: trace.node_of(x)
+            for i, x in enumerate(self.leaves)
+            if type(x) is Tensor and not (x._node.serial < trace.start and x.is_parameter)
+        }
         for node in self.returned.values():
             if node.needs and not (node.note and node.note.spent) and is_recording() and self._is_open(node):
-                raise Untraceable("it returns a tensor that may be differentiated later (compile mg.value_and_grad(f) or the whole step, or call it under mg.no_grad())")
+                raise Untraceable(
+                    "it returns a tensor that may be differentiated later (compile mg.value_and_grad(f) or the whole step, or call it under mg.no_grad())"
+                )
         self.written = {t: node for t, node in trace.now.items() if node is not trace.held[t]}
-        self.grads = {t: g for t, before in trace.gradients.items() if (g := trace.held[t].note.grad) is not before or g is not None and g._node not in trace.inputs}
+        self.grads = {
+            t: g
+            for t, before in trace.gradients.items()
+            if (g := trace.held[t].note.grad) is not before or g is not None and g._node not in trace.inputs
+        }
         self.overwritten = {name: t._node for name, t, first in self.around.arrays if t._node is not first}
         self.outputs = [*self.returned.values(), *self.written.values(), *self.overwritten.values()]
-        self.outputs += [g._node if type(g) is Tensor else Tensor(g)._node for g in self.grads.values() if g is not None]
+        self.outputs += [
+            g._node if type(g) is Tensor else Tensor(g)._node for g in self.grads.values() if g is not None
+        ]
         with np.errstate(all="ignore"):
             self.steps, self.inputs = trace.plan(self.outputs)
 
     def _is_open(self, node: Node) -> bool:
         """Whether a result depends on a real parameter, and is not part of a loss that has been differentiated."""
-        used = [root for variable in {n.note for n in self.trace.held.values() if n.needs} for ref, _, _ in variable.losses if (root := ref())]
-        return not used and any(n.needs and n in self.trace.inputs for n in ancestors([node], lambda n: n if n.needs else Node(None, (), (), None, False)))
+        used = [
+            root
+            for variable in {n.note for n in self.trace.held.values() if n.needs}
+            for ref, _, _ in variable.losses
+            if (root := ref())
+        ]
+        return not used and any(
+            n.needs and n in self.trace.inputs
+            for n in ancestors([node], lambda n: n if n.needs else Node(None, (), (), None, False))
+        )
 
     def fingerprint(self) -> list[Any]:
         steps = needed(self.steps)
         number = {step: i for i, step in enumerate(steps)}
-        return [(s.op and s.op.name, [number.get(a) if type(a) is type(s) else repr(a) for a in s.args], s.value is None or s.value.tobytes()) for s in steps] + [repr(x) for x in self.leaves if type(x) is not Tensor]
+        return [
+            (
+                s.op and s.op.name,
+                [number.get(a) if type(a) is type(s) else repr(a) for a in s.args],
+                s.value is None or s.value.tobytes(),
+            )
+            for s in steps
+        ] + [repr(x) for x in self.leaves if type(x) is not Tensor]
 
     def _checks(self) -> list[str]:
         """Fetch the state of each tensor that the function used, and miss if its kind has changed."""
@@ -125,20 +168,36 @@ class Entry:
             local = around.tensors.get(t)
             lines += [f"t{i} = {local or name(t)}", f"n{i} = t{i}._node; h{i} = n{i}.value"]
             trace.inputs[node].expression, real = f"h{i}", t._node
-            checks = [around.layout(f"h{i}", real.value), f"n{i}.note is {name(real.note)}" if node.needs else f"not n{i}.needs"]
+            checks = [
+                around.layout(f"h{i}", real.value),
+                f"n{i}.note is {name(real.note)}" if node.needs else f"not n{i}.needs",
+            ]
             if local and t in self.written:
                 checks.append(f"t{i} is {name(t)}")
             elif local and not node.needs:
-                checks += [f"t{i} is not {name(other)}" for other in self.written if not other.is_parameter and other.shape == t.shape]
+                checks += [
+                    f"t{i} is not {name(other)}"
+                    for other in self.written
+                    if not other.is_parameter and other.shape == t.shape
+                ]
             if node.needs:
                 variable, before = name(real.note), trace.gradients[t]
-                checks.append(f"{variable}.grad is {'' if before is None else 'not '}None and {variable}.changed is {real.note.changed} and {variable}.applied is {real.note.applied}")
-                if before is not None and (first := next(n for n in trace.inputs if n.serial > node.serial)) in self.inputs:
+                checks.append(
+                    f"{variable}.grad is {'' if before is None else 'not '}None and {variable}.changed is {real.note.changed} and {variable}.applied is {real.note.applied}"
+                )
+                if (
+                    before is not None
+                    and (first := next(n for n in trace.inputs if n.serial > node.serial)) in self.inputs
+                ):
                     trace.inputs[first].expression = f"{variable}.grad"
                     checks.append(around.layout(f"{variable}.grad", real.note.grad))
             lines.append(f"if not ({' and '.join(checks)}): return MISS")
         for local in self.overwritten:
-            lines += [f"if np.may_share_memory({local}, {other}): return EAGER" for other, _, _ in around.arrays if other != local]
+            lines += [
+                f"if np.may_share_memory({local}, {other}): return EAGER"
+                for other, _, _ in around.arrays
+                if other != local
+            ]
         return lines
 
     def _commit(self, values: list[str]) -> list[str]:
@@ -146,12 +205,23 @@ class Entry:
         returned, remaining = values[: len(self.returned)], iter(values[len(self.returned) :])
         for t, node in self.written.items():
             note = name(t._node.note if t._node.op is None else None)
-            lines += [f"{note}.updated_at = clock()"] * node.needs + [f"{name(t)}._node = Node(None, (), (), {next(remaining)}, {node.needs}, {note})"]
+            lines += [f"{note}.updated_at = clock()"] * node.needs + [
+                f"{name(t)}._node = Node(None, (), (), {next(remaining)}, {node.needs}, {note})"
+            ]
         lines += [f"{local}[...] = {next(remaining)}" for local in self.overwritten]
         for t in trace.gradients:
             shadow, variable = trace.held[t].note, name(t._node.note)
             if t in self.grads:
-                lines.append(f"{variable}.grad = " + ("None" if self.grads[t] is None else next(remaining) if t.ndim else f"np.array({next(remaining)})"))
+                lines.append(
+                    f"{variable}.grad = "
+                    + (
+                        "None"
+                        if self.grads[t] is None
+                        else next(remaining)
+                        if t.ndim
+                        else f"np.array({next(remaining)})"
+                    )
+                )
             if (shadow.changed, shadow.applied) != (t._node.note.changed, t._node.note.applied):
                 lines.append(f"{variable}.changed, {variable}.applied = {shadow.changed}, {shadow.applied}")
         lines += [f"{name(effect)}()" for effect in trace.effects]
@@ -164,16 +234,26 @@ class Entry:
             elif node in plain:
                 parts.append(f"np.array({results[i]})" if node in trace.zero_dimensional else results[i])
             else:
-                parts.append(f"wrap(released({results[i]}))" if node.needs else f"wrap(Node(None, (), (), {results[i]}, False))")
+                parts.append(
+                    f"wrap(released({results[i]}))" if node.needs else f"wrap(Node(None, (), (), {results[i]}, False))"
+                )
         return [*lines, f"return {self._spelled(self.result, iter(parts))}"]
 
     def _spelled(self, tree: Any, parts: Any) -> str:
         if isinstance(tree, dict):
-            return "{" + ", ".join(f"{self.source.name(key)}: {self._spelled(item, parts)}" for key, item in tree.items()) + "}"
+            return (
+                "{"
+                + ", ".join(f"{self.source.name(key)}: {self._spelled(item, parts)}" for key, item in tree.items())
+                + "}"
+            )
         if not isinstance(tree, list | tuple):
             return next(parts)  # type: ignore[no-any-return]
         items = "".join(self._spelled(item, parts) + ", " for item in tree)
-        return f"[{items}]" if isinstance(tree, list) else f"{self.source.name(type(tree)) * hasattr(tree, '_make')}({items})"
+        return (
+            f"[{items}]"
+            if isinstance(tree, list)
+            else f"{self.source.name(type(tree)) * hasattr(tree, '_make')}({items})"
+        )
 
     def compile(self, native: bool) -> tuple[Function, str]:
         name, checks = self.source.name, self._checks()
@@ -187,13 +267,31 @@ class Entry:
             expression = given.expression or given.produce and f"{name(given.produce)}()"
             if node in self.inputs:
                 is_float = not node.value.ndim and (program.uses_numpy or self.inputs[node] in program.results)
-                fetch.append(f"{program.name(self.inputs[node])} = {f'{name(node.value.dtype.type)}({expression})' if is_float else expression}")
+                fetch.append(
+                    f"{program.name(self.inputs[node])} = {f'{name(node.value.dtype.type)}({expression})' if is_float else expression}"
+                )
             elif given.generator:
                 fetch.append(str(expression))
         *values, alarm = map(program.name, program.results)
-        body = ["with np.errstate(all='ignore'):", *["    " + line for line in program.lines]] if program.uses_numpy else program.lines
-        lines = ["try:", *["    " + line for line in self.around.lines + checks], "except (LookupError, AttributeError, ValueError):", "    return MISS", *fetch]
-        lines += ["try:", *["    " + line for line in body], f"    failed = not isfinite({alarm})", "except Exception:", "    failed = True"]
+        body = (
+            ["with np.errstate(all='ignore'):", *["    " + line for line in program.lines]]
+            if program.uses_numpy
+            else program.lines
+        )
+        lines = [
+            "try:",
+            *["    " + line for line in self.around.lines + checks],
+            "except (LookupError, AttributeError, ValueError):",
+            "    return MISS",
+            *fetch,
+        ]
+        lines += [
+            "try:",
+            *["    " + line for line in body],
+            f"    failed = not isfinite({alarm})",
+            "except Exception:",
+            "    failed = True",
+        ]
         lines += ["if failed:", *["    " + line for line in rewind], "    return EAGER", *self._commit(values)]
         run, text = self.source.define("run", "args, keywords", lines)
         return run, "\n".join([text, *program.parts])

@@ -22,7 +22,9 @@ class Compiled:
     def __init__(self, f: Function, backend: str) -> None:
         update_wrapper(self, f, updated=())
         self._uncompiled, self._asked = f, backend
-        self.backend = backend if backend != "auto" else "numba" if find_spec("numba") and find_spec("scipy") else "numpy"
+        self.backend = (
+            backend if backend != "auto" else "numba" if find_spec("numba") and find_spec("scipy") else "numpy"
+        )
         self.source = "# Nothing has been traced yet: call the function once."
         self._cases: dict[bool, list[Function]] = {True: [], False: []}  # By whether gradients are being recorded.
         self._lock = threading.RLock()
@@ -47,7 +49,10 @@ class Compiled:
         return self._uncompiled(*args, **keywords)
 
     def _new_case(self, args: tuple[Value, ...], keywords: dict[str, Value]) -> Any:
-        if any(type(x) is Tensor and x.requires_grad and (not x.is_parameter or x._node.note.is_argument) for x in flatten((args, keywords))[0]):
+        if any(
+            type(x) is Tensor and x.requires_grad and (not x.is_parameter or x._node.note.is_argument)
+            for x in flatten((args, keywords))[0]
+        ):
             return EAGER  # The call is part of an outer graph.
         with self._lock:
             try:
@@ -82,14 +87,18 @@ class Compiled:
                     if isinstance(error, Untraceable | TracedValueError):
                         raise
                     raise Untraceable(f"tracing it failed: {error}") from None
-        if entry.changed or not entry.around.words.isdisjoint(("default_rng", "RandomState", "Generator", "time", "perf_counter")):
+        if entry.changed or not entry.around.words.isdisjoint(
+            ("default_rng", "RandomState", "Generator", "time", "perf_counter")
+        ):
             # A counter, a clock or a fresh random generator is harmless only if a second trace comes out the same.
             again = Entry(self._uncompiled, args, keywords, lifts, computes_all)
             again.record()
             again.undo()
             if again.fingerprint() != entry.fingerprint():
                 entry.undo()
-                raise Untraceable("it depends on a Python counter, a clock or new random numbers (pass them in as arguments)")
+                raise Untraceable(
+                    "it depends on a Python counter, a clock or new random numbers (pass them in as arguments)"
+                )
         return entry
 
 

@@ -34,10 +34,18 @@ def has(step: Step) -> bool:
     if op.name in LOGIC:
         return all(type(x) is Step and x.dtype == np.bool_ for x in step.args)
     if op.name in EXPRESSIONS:
-        return step.dtype.kind == "f" or step.dtype.kind == "b" and op.name not in ("add", "multiply", "maximum", "minimum", "absolute")
+        return (
+            step.dtype.kind == "f"
+            or step.dtype.kind == "b"
+            and op.name not in ("add", "multiply", "maximum", "minimum", "absolute")
+        )
     if op is matmul:
-        return max(len(x.shape) for x in values) < 3 and all(x.dtype == step.dtype and x.dtype.kind == "f" for x in values)
-    return (op in (*_REDUCTIONS, SCATTER_ALL, joined, stacked)) and all(x.dtype == step.dtype and x.dtype.kind == "f" for x in values)
+        return max(len(x.shape) for x in values) < 3 and all(
+            x.dtype == step.dtype and x.dtype.kind == "f" for x in values
+        )
+    return (op in (*_REDUCTIONS, SCATTER_ALL, joined, stacked)) and all(
+        x.dtype == step.dtype and x.dtype.kind == "f" for x in values
+    )
 
 
 def covers(job: Job) -> bool:
@@ -75,7 +83,14 @@ def _fuse(steps: list[Step]) -> list[_Group]:
             continue
         shape = step.shape if _is_entrywise(step) else step.args[0].shape if step.op in _REDUCTIONS else None
         # An operand can come from the same loop only if that computes it entry by entry.
-        ready = max([index[base] + (base is not x or not _is_entrywise(x)) for x in step.operands if (base := _holder(x)) in index], default=0)
+        ready = max(
+            [
+                index[base] + (base is not x or not _is_entrywise(x))
+                for x in step.operands
+                if (base := _holder(x)) in index
+            ],
+            default=0,
+        )
         key = shape and (shape, tuple(map(type, shape)))
         at = latest.get(key, -1)
         if shape is None or at < ready or len(groups[at].steps) >= (_MAX_FUSED if shape else _MAX_SCALARS):
@@ -93,7 +108,9 @@ class Kernel:
         inside, self._job = set(steps), job
         operands = (_holder(x) for step in steps for x in step.operands)
         self.inputs = list(dict.fromkeys(x for x in operands if x not in inside))
-        self._places = {x: Place(ARRAYS + i, 0, x.strides or dense(x.shape), x.dtype) for i, x in enumerate(self.inputs)}
+        self._places = {
+            x: Place(ARRAYS + i, 0, x.strides or dense(x.shape), x.dtype) for i, x in enumerate(self.inputs)
+        }
         self._narrow = narrow_shapes(steps)
         self._constants: dict[bytes, int] = {}
         self._routines: list[tuple[int, list[Place]]] = []
@@ -117,10 +134,19 @@ class Kernel:
                     self._spare.setdefault(self._room(x), []).append(self._places[x].offset * x.dtype.itemsize)
 
         self._constant_bytes = np.frombuffer(b"".join(self._constants) + bytes(8), np.int64).copy()
-        table = [self._scratch, self._constant_bytes.ctypes.data, job.rows if job else 1, len(self.inputs) + len(job.sinks if job else outputs)]
+        table = [
+            self._scratch,
+            self._constant_bytes.ctypes.data,
+            job.rows if job else 1,
+            len(self.inputs) + len(job.sinks if job else outputs),
+        ]
         table += [max(native.POINTERS, *(len(places) for _, places in self._routines)), id(np.ndarray), 0]
         for address, places in self._routines:
-            table += [address, len(places), *(n for p in places for n in (p.base, p.offset * p.dtype.itemsize, p.per_row * p.dtype.itemsize))]
+            table += [
+                address,
+                len(places),
+                *(n for p in places for n in (p.base, p.offset * p.dtype.itemsize, p.per_row * p.dtype.itemsize)),
+            ]
         table[6] = len(table)
         self._table = np.array(table, np.int64)
         self.address, self.drive = self._table.ctypes.data, native.driver()
@@ -141,7 +167,9 @@ class Kernel:
             elif axis == SCATTERED and self._job:
                 place, shifts = place._replace(per_row=place.strides[0]), self._job.shifts(whole)
                 part.args = (whole.shape, tuple((slice(s, None),) for s in shifts), *part.args[2:])
-                self._loop(part.args[2].shape, {}, [], [Store("0", place.indexed(whole.shape, (slice(max(shifts), None),)))])
+                self._loop(
+                    part.args[2].shape, {}, [], [Store("0", place.indexed(whole.shape, (slice(max(shifts), None),)))]
+                )
             elif axis is not None:
                 place = place._replace(per_row=place.strides[axis])
                 if not _is_entrywise(part):
@@ -194,20 +222,30 @@ class Kernel:
             key = x if type(x) is Step else (repr(x), dtype)
             if key not in names:
                 names[key] = f"x{len(names)}"
-                loads[names[key]] = self._place(x).stretched(x.shape, shape) if key is x else self._constant(x, dtype).stretched((), shape)
+                loads[names[key]] = (
+                    self._place(x).stretched(x.shape, shape)
+                    if key is x
+                    else self._constant(x, dtype).stretched((), shape)
+                )
             return names[key] if key is not x or x.dtype == dtype else f"{kind(dtype)}({names[key]})"
 
         for step in steps:
             if step.op in _REDUCTIONS:
                 x, axis, keepdims = step.args
                 place, kept = self._place(step), iter(self._place(step).strides)
-                strides = place.strides if keepdims else tuple(0 if i in axis else next(kept) for i in range(len(shape)))
-                place = place._replace(strides=strides).stretched(tuple(1 if i in axis else n for i, n in enumerate(shape)), shape)
+                strides = (
+                    place.strides if keepdims else tuple(0 if i in axis else next(kept) for i in range(len(shape)))
+                )
+                place = place._replace(strides=strides).stretched(
+                    tuple(1 if i in axis else n for i, n in enumerate(shape)), shape
+                )
                 stores.append(Store(operand(x, step.dtype), place, step.op.name, self._clear(step)))
                 continue
             name, args = step.op.name, step.args[: 1 if step.op is astype else None]
             compared = step.dtype.kind == "b" and name not in ("where", "gate", "astype")
-            dtypes = [np.result_type(*[x.dtype if type(x) is Step else x for x in args]) if compared else step.dtype] * len(args)
+            dtypes = [
+                np.result_type(*[x.dtype if type(x) is Step else x for x in args]) if compared else step.dtype
+            ] * len(args)
             if compared and dtypes[0].kind in "iu":
                 dtypes = [np.dtype(np.int64)] * len(args)
             if name in ("where", "gate"):
@@ -225,14 +263,25 @@ class Kernel:
         if step.op is matmul:
             return self._product(step, out)
         if step.op is reshaped:
-            return self._loop(parts[0].shape, {"x": self._place(parts[0])}, [], [Store("x", out._replace(strides=dense(parts[0].shape)))])
+            return self._loop(
+                parts[0].shape,
+                {"x": self._place(parts[0])},
+                [],
+                [Store("x", out._replace(strides=dense(parts[0].shape)))],
+            )
         if step.op is SCATTER_ALL:
             keys = step.args[1]
             if not self._job:
                 self._loop((step.size,), {}, [], [Store("0", out._replace(strides=(1,)))])
         else:
-            axis, ends = step.args[0], np.cumsum([x.shape[step.args[0]] if step.op is joined else 1 for x in parts]).tolist()
-            keys = [(*[slice(None)] * axis, slice(end - x.shape[axis], end) if step.op is joined else end - 1) for x, end in zip(parts, ends)]
+            axis, ends = (
+                step.args[0],
+                np.cumsum([x.shape[step.args[0]] if step.op is joined else 1 for x in parts]).tolist(),
+            )
+            keys = [
+                (*[slice(None)] * axis, slice(end - x.shape[axis], end) if step.op is joined else end - 1)
+                for x, end in zip(parts, ends)
+            ]
         for key, x in zip(keys, parts):
             store = Store("x", out.indexed(step.shape, key), "sum" * (step.op is SCATTER_ALL))
             self._loop(x.shape, {"x": self._place(x)}, [], [store])
@@ -256,7 +305,11 @@ class Kernel:
             (a, b, out), m, n = (p._replace(strides=p.strides[::-1]) for p in (b, a, out)), n, m
 
         def whole(number: int) -> Place:
-            return Place(ROW_COUNT, 0, (), np.dtype(np.int32)) if type(number) is Block else self._constant(number, np.int32)
+            return (
+                Place(ROW_COUNT, 0, (), np.dtype(np.int32))
+                if type(number) is Block
+                else self._constant(number, np.int32)
+            )
 
         def layout(place: Place, shape: Shape) -> tuple[Place, Place, int] | None:
             """Whether a matrix is stored transposed, as BLAS's flag; its leading stride; and its contiguous axis."""
@@ -269,7 +322,19 @@ class Kernel:
             sizes = map(whole, (k, m) if left[2] else (m, k))
             operands = [left[0], *sizes, one, a, left[1], b, whole(b.strides[0]), keep, out, whole(out.strides[0])]
         elif left and right and n > 1:
-            operands = [left[0], right[0], *map(whole, (m, n, k)), one, a, left[1], b, right[1], keep, out, whole(out.strides[1])]
+            operands = [
+                left[0],
+                right[0],
+                *map(whole, (m, n, k)),
+                one,
+                a,
+                left[1],
+                b,
+                right[1],
+                keep,
+                out,
+                whole(out.strides[1]),
+            ]
         else:
             return False
         self._routines.append((native.blas("gemv" if n == 1 else "gemm", out.dtype), operands))

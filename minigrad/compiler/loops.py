@@ -14,7 +14,11 @@ from .rows import Block
 
 SCRATCH, CONSTANTS, OPERANDS, ROW_COUNT, ARRAYS = range(5)
 _NEUTRAL = {"sum": "0", "max": "-math.inf", "min": "math.inf"}
-_COMBINE = {"sum": "{0} + {1}", "max": "select(({0} > {1}) | ({0} != {0}), {0}, {1})", "min": "select(({0} < {1}) | ({0} != {0}), {0}, {1})"}
+_COMBINE = {
+    "sum": "{0} + {1}",
+    "max": "select(({0} > {1}) | ({0} != {0}), {0}, {1})",
+    "min": "select(({0} < {1}) | ({0} != {0}), {0}, {1})",
+}
 EXPRESSIONS = {
     "add": _COMBINE["sum"], "maximum": _COMBINE["max"], "minimum": _COMBINE["min"],
     "subtract": "{0} - {1}", "multiply": "{0} * {1}", "divide": "{0} / {1}", "power": "{0} ** {1}",
@@ -100,7 +104,10 @@ def _axes(shape: Shape, places: list[Place]) -> list[tuple[str, list[int]]]:
             loops.append((1 if is_rows else shape[i], is_rows, strides))
     if len(loops) == len(order) > 1:
         loops.append(loops.pop(order.index(min(order, key=effort))))
-    return [(f"n * {length}".removesuffix(" * 1") if is_rows else str(length), strides) for length, is_rows, strides in loops]
+    return [
+        (f"n * {length}".removesuffix(" * 1") if is_rows else str(length), strides)
+        for length, is_rows, strides in loops
+    ]
 
 
 def nest(shape: Shape, loads: dict[str, Place], body: list[str], stores: list[Store]) -> tuple[str, list[Place]]:
@@ -119,7 +126,9 @@ def nest(shape: Shape, loads: dict[str, Place], body: list[str], stores: list[St
         before[0].append(f"n = pointer(listed[{len(operands)}], np.int64)[0]")
         operands.append(Place(ROW_COUNT, 0, (), np.dtype(np.int64)))
     for position, k in enumerate(ranked, 1):
-        before[0].append(f"p{k} = pointer({f'a{position}' if position <= direct else f'listed[{position}]'}, {kind(places[k].dtype).replace('bool_', 'uint8')})")
+        before[0].append(
+            f"p{k} = pointer({f'a{position}' if position <= direct else f'listed[{position}]'}, {kind(places[k].dtype).replace('bool_', 'uint8')})"
+        )
 
     def entry(k: int) -> tuple[str, int]:
         index = " + ".join(f"i{i} * {loops[i][1][k]}".removesuffix(" * 1") for i in moves[k]) or "0"
@@ -141,8 +150,15 @@ def nest(shape: Shape, loads: dict[str, Place], body: list[str], stores: list[St
             before[depth].append(f"total{k} = {neutral}")
             inner.append(f"total{k} = {merged.format(f'total{k}', name)}")
             name = f"total{k}"
-        (after[depth] if depth < len(loops) else inner).append(f"{target} = {name if is_final else merged.format(target, name)}")
+        (after[depth] if depth < len(loops) else inner).append(
+            f"{target} = {name if is_final else merged.format(target, name)}"
+        )
     lines = before[-1] + inner
     for depth in reversed(range(len(loops))):
-        lines = [*before[depth], f"for i{depth} in range({loops[depth][0]}):", *["    " + line for line in lines], *after[depth]]
+        lines = [
+            *before[depth],
+            f"for i{depth} in range({loops[depth][0]}):",
+            *["    " + line for line in lines],
+            *after[depth],
+        ]
     return "\n    ".join([f"def loop({', '.join(f'a{i}' for i in range(direct + 1))}):", *lines]) + "\n", operands

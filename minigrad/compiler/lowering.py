@@ -65,7 +65,12 @@ class _Lowering:
 
     def softmax_less_one(self, x: Step, axis: Shape) -> Step:
         _, top, others, share = self._shifted(x, axis)
-        return self("where", top, self("negative", self("multiply", others, share)), self("subtract", self.softmax(x, axis), 1.0))
+        return self(
+            "where",
+            top,
+            self("negative", self("multiply", others, share)),
+            self("subtract", self.softmax(x, axis), 1.0),
+        )
 
     def log_softmax(self, x: Step, axis: Shape) -> Step:
         shifted, _, others, _ = self._shifted(x, axis)

@@ -120,7 +120,9 @@ def _version() -> bytes:
 
 def _cached(text: str, name: str) -> tuple[Any, bool]:
     """The function that `text` defines, and whether it has a file, beside which Numba can keep its machine code."""
-    folder = Path(os.environ.get("MINIGRAD_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "minigrad")).expanduser()
+    folder = Path(
+        os.environ.get("MINIGRAD_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "minigrad")
+    ).expanduser()
     path = folder / f"{name}_{hashlib.sha256(_version() + text.encode()).hexdigest()[:32]}.py"
     with suppress(OSError):
         if not path.exists():
@@ -137,7 +139,9 @@ def _cached(text: str, name: str) -> tuple[Any, bool]:
 def driver() -> Any:
     with _lock:
         function, on_disk = _cached(inspect.getsource(_drive), "_drive")
-        compiled = numba.njit(types.boolean(*[types.int64] * 5), nogil=True, cache=on_disk, error_model="numpy")(function)
+        compiled = numba.njit(types.boolean(*[types.int64] * 5), nogil=True, cache=on_disk, error_model="numpy")(
+            function
+        )
     return compiled.overloads[compiled.signatures[0]].entry_point
 
 

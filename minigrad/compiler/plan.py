@@ -52,7 +52,12 @@ class Step:
         """Whether the step only changes how its operand's memory is read."""
         if self.op is reshaped:
             return [n for n in self.shape if n != 1] == [n for n in self.args[0].shape if n != 1]
-        return self.op in (permuted, spread) or self.op is gather and len(self.args) == 2 and bool not in map(type, self.args[1])
+        return (
+            self.op in (permuted, spread)
+            or self.op is gather
+            and len(self.args) == 2
+            and bool not in map(type, self.args[1])
+        )
 
 
 def needed(results: Iterable[Step]) -> list[Step]:
@@ -93,14 +98,19 @@ def infer(op: Op, args: Value) -> tuple[Shape, Any] | None:
     elif op.kind == "along":
         shape = shapes[0]
     elif op.kind == "reduction":
-        shape = kept_shape(shapes[0], args[1]) if args[2] else tuple(n for i, n in enumerate(shapes[0]) if i not in args[1])
+        shape = (
+            kept_shape(shapes[0], args[1]) if args[2] else tuple(n for i, n in enumerate(shapes[0]) if i not in args[1])
+        )
     elif op is matmul and 0 < len(shapes[0]) < 3 > len(shapes[1]) > 0 and shapes[0][-1] == shapes[1][0]:
         shape = shapes[0][:-1] + shapes[1][1:]
     elif op is scatter:
         return args[1], args[0].dtype
     else:
         return None
-    tiny = [np.ones((1,) * len(s), a.dtype)[()] if type(a) is Step or isinstance(a, np.ndarray) else a for a, s in zip(args, shapes)]
+    tiny = [
+        np.ones((1,) * len(s), a.dtype)[()] if type(a) is Step or isinstance(a, np.ndarray) else a
+        for a, s in zip(args, shapes)
+    ]
     return shape, op.forward(*tiny).dtype
 
 
@@ -116,7 +126,13 @@ def _is_number(x: Value) -> bool:
 
 def _scaled(x: Value) -> tuple[Value, float]:
     """(y, c) such that x = y * c. Only a moderate c is moved about, so that nothing overflows or underflows for it."""
-    if type(x) is Step and x.op is multiply and _is_number(c := x.args[1]) and 1e-9 < abs(c) < 1e9 and x.args[0].dtype == x.dtype:
+    if (
+        type(x) is Step
+        and x.op is multiply
+        and _is_number(c := x.args[1])
+        and 1e-9 < abs(c) < 1e9
+        and x.args[0].dtype == x.dtype
+    ):
         return x.args[0], c
     return x, 1
 
@@ -130,7 +146,9 @@ class Builder:
 
     def constant(self, value: Value) -> Step:
         value = np.asarray(value)
-        if value.size > 1 and (not any(value.strides) or value.flat[0] == value.flat[-1] and np.all(value == value.flat[0])):
+        if value.size > 1 and (
+            not any(value.strides) or value.flat[0] == value.flat[-1] and np.all(value == value.flat[0])
+        ):
             return self(spread, self.constant(value.flat[0]), value.shape)
         key = value.dtype, value.shape, value.tobytes() if value.size <= 4096 else id(value)
         if key not in self._made:
@@ -141,7 +159,11 @@ class Builder:
         """The step for `op(*args)`. `like` has its shape and dtype, if they are known."""
         if like is None:
             found = infer(op, args)
-            like = stand_in(*found) if found else op.forward(*[stand_in(a.shape, a.dtype) if type(a) is Step else a for a in args])
+            like = (
+                stand_in(*found)
+                if found
+                else op.forward(*[stand_in(a.shape, a.dtype) if type(a) is Step else a for a in args])
+            )
         shape, dtype = like.shape, like.dtype
         operands = [arg for arg in args if type(arg) is Step]
         is_pure = OPS.get(op.name) is op or not op.rules
@@ -152,9 +174,18 @@ class Builder:
                 narrow = self(op, *[arg.args[0] if type(arg) is Step and arg.op is spread else arg for arg in args])
                 return self(spread, narrow, shape, like=like)
             if len(operands) > 1 and dtype.kind == "f" and any(x.value is None and x.dtype == dtype for x in operands):
-                args = tuple(float(a.value) if type(a) is Step and a.value is not None and not a.shape and a.dtype == dtype else a for a in args)
+                args = tuple(
+                    float(a.value)
+                    if type(a) is Step and a.value is not None and not a.shape and a.dtype == dtype
+                    else a
+                    for a in args
+                )
         rule = _RULES.get(op)
-        simpler = rule and (dtype.kind == "f" or op.kind != "elementwise" or op in (identity, detach)) and rule(self, like, *args)
+        simpler = (
+            rule
+            and (dtype.kind == "f" or op.kind != "elementwise" or op in (identity, detach))
+            and rule(self, like, *args)
+        )
         if type(simpler) is Step and simpler.dtype == dtype and simpler.shape == shape:
             return simpler
         key = op, _key(args), None if is_pure and op is not COPY else object()
@@ -184,7 +215,11 @@ class Builder:
             return y if x == 0 else x if y == 0 else None
         if x.op is SCATTER_ALL and y.op is SCATTER_ALL and x.shape == y.shape and x.dtype == y.dtype:
             return self(SCATTER_ALL, x.shape, x.args[1] + y.args[1], *x.args[2:], *y.args[2:], like=like)
-        if y.op is SCATTER_ALL and x.op is add and (inner := [a for a in x.operands if a.op is SCATTER_ALL and a.shape == y.shape]):
+        if (
+            y.op is SCATTER_ALL
+            and x.op is add
+            and (inner := [a for a in x.operands if a.op is SCATTER_ALL and a.shape == y.shape])
+        ):
             return self(add, x.args[x.args[0] is inner[0]], self(add, inner[0], y))
         return self._combine(like, x, y, 1)
 
@@ -234,7 +269,13 @@ class Builder:
 
     def _one_in_each_row(self, shape: Shape, key: Any, arrays: tuple[Step, ...]) -> Step | None:
         """The mask for x[arange(n), labels]. As a comparison it fuses with its neighbours, where an index cannot."""
-        if key != (ARRAY, ARRAY) or len(shape) != 2 or shape[1] > 64 or arrays[1].shape != shape[:1] or arrays[1].dtype.kind != "i":
+        if (
+            key != (ARRAY, ARRAY)
+            or len(shape) != 2
+            or shape[1] > 64
+            or arrays[1].shape != shape[:1]
+            or arrays[1].dtype.kind != "i"
+        ):
             return None
         if not np.array_equal(arrays[0].value, np.arange(shape[0])):
             return None

@@ -38,7 +38,14 @@ class Program:
                 planned, native = stages(steps, set(results), _NUMPY_BLOCK), False
         used_later = [set(results)]
         for stage in planned[:0:-1]:
-            used_later.append(used_later[-1] | {x for s in (stage.steps if isinstance(stage, Job) else stage) for x in (*s.operands, *map(base_of, s.operands))})
+            used_later.append(
+                used_later[-1]
+                | {
+                    x
+                    for s in (stage.steps if isinstance(stage, Job) else stage)
+                    for x in (*s.operands, *map(base_of, s.operands))
+                }
+            )
         for stage, wanted in zip(planned, reversed(used_later)):
             if isinstance(stage, Job):
                 self._job(stage, native)
@@ -50,7 +57,11 @@ class Program:
 
     def _drop_unread_views(self) -> None:
         """Kernels read through views by themselves, which leaves some lines without a purpose."""
-        views, read, kept = {name for step, name in self._names.items() if step.is_view}, set(map(self.name, self.results)), []
+        views, read, kept = (
+            {name for step, name in self._names.items() if step.is_view},
+            set(map(self.name, self.results)),
+            [],
+        )
         for line in reversed(self.lines):
             target, _, rest = line.partition(" = ")
             if target not in views or target in read:
@@ -83,8 +94,14 @@ class Program:
         if op is gather and step.is_view:
             return f"{args[0]}[{args[1]}]"
         if op is matmul and all(0 < len(x.shape) < 3 for x in step.args):
-            in_block = any(type(n) is Block for x in step.args for n in x.shape)  # Only `dot` always frees the other threads.
-            return f"{args[0]}.dot({args[1]})" if max(x.size for x in step.args) < 4096 or in_block else f"{args[0]} @ {args[1]}"
+            in_block = any(
+                type(n) is Block for x in step.args for n in x.shape
+            )  # Only `dot` always frees the other threads.
+            return (
+                f"{args[0]}.dot({args[1]})"
+                if max(x.size for x in step.args) < 4096 or in_block
+                else f"{args[0]} @ {args[1]}"
+            )
         if op is summed and step.args[0].size < 256:
             return f"np.add.reduce({args[0]}, {args[1]}, None, None, {args[2]})"
         if op is PROBE and len(step.args[0].shape) == 1:
@@ -96,14 +113,28 @@ class Program:
         """A line for each step. An array that is used for the last time takes the result, or is freed."""
         self.uses_numpy |= any(not step.is_view for step in steps)
         last_use = {x: step for step in steps for x in step.operands}
-        borrowed = {x for step in steps if step.op.kind not in ("elementwise", "reduction", "along") and step.op not in (matmul, PROBE) for x in step.operands}
-        owned = {step for step in steps if step.op.kind in ("elementwise", "along") or step.op is matmul} - borrowed - wanted
+        borrowed = {
+            x
+            for step in steps
+            if step.op.kind not in ("elementwise", "reduction", "along") and step.op not in (matmul, PROBE)
+            for x in step.operands
+        }
+        owned = (
+            {step for step in steps if step.op.kind in ("elementwise", "along") or step.op is matmul}
+            - borrowed
+            - wanted
+        )
         narrow, lines = narrow_shapes(steps), []
         for step in steps:
             done = [x for x in dict.fromkeys(step.operands) if last_use[x] is step and x in owned and x.size > 512]
             spare = next((x for x in done if x.shape == step.shape and x.dtype == step.dtype), None)
             expression = self._expression(step, spare)
-            if step.op in (matmul, ROWS) and step.shape in narrow and step.size > 512 and (step.op is matmul or last_use[step].op is not matmul):
+            if (
+                step.op in (matmul, ROWS)
+                and step.shape in narrow
+                and step.size > 512
+                and (step.op is matmul or last_use[step].op is not matmul)
+            ):
                 expression = f"np.asfortranarray({expression})"
             lines.append(f"{self.name(step)} = {expression}")
             lines += [f"del {', '.join(map(self.name, done))}"] * bool(done)
@@ -137,7 +168,9 @@ class Program:
         arrays = [self._native_input(x) for x in kernel.inputs] + [self.name(s) for s in outputs]
         self.lines += [f"{self.name(s)} = np.empty({s.shape}, {self.source.name(s.dtype, 'dtype')})" for s in outputs]
         self.lines.append(f"arrays = ({', '.join(arrays)},)")
-        self.lines.append(f"if {self.source.name(kernel.drive, 'drive')}({kernel.address}, id(arrays), 0, 1, 0): raise MemoryError")
+        self.lines.append(
+            f"if {self.source.name(kernel.drive, 'drive')}({kernel.address}, id(arrays), 0, 1, 0): raise MemoryError"
+        )
         self.lines += [f"{self.name(s)} = {self.name(s)}[()]" for s in outputs if not s.shape]
         self.lines += self._numpy(views, set(views))
         self.source.name(kernel)
@@ -146,7 +179,11 @@ class Program:
     def _native_input(self, x: Step) -> str:
         if x.strides is not None:
             return self.name(x)
-        return f"np.require({self.name(x)}, {self.source.name(x.dtype, 'dtype')}, 'CAE')" if x.op or x.value is None else self.source.name(x.value.copy())
+        return (
+            f"np.require({self.name(x)}, {self.source.name(x.dtype, 'dtype')}, 'CAE')"
+            if x.op or x.value is None
+            else self.source.name(x.value.copy())
+        )
 
     def _job(self, job: Job, native: bool) -> None:
         if native:
@@ -156,17 +193,33 @@ class Program:
             block, text, inputs = kernel.block, kernel.text, list(map(self._native_input, kernel.inputs))
         else:
             inputs, outs = list(map(self.name, job.inputs)), [f"out{i}" for i in range(len(job.sinks))]
-            body = self._numpy([s for s in job.steps if s.op is not SCATTER_ALL], {x for s, _ in job.sinks.values() for x in (s, *s.operands * (s.op is SCATTER_ALL))})
+            body = self._numpy(
+                [s for s in job.steps if s.op is not SCATTER_ALL],
+                {x for s, _ in job.sinks.values() for x in (s, *s.operands * (s.op is SCATTER_ALL))},
+            )
             for out, (whole, (part, axis)) in zip(outs, job.sinks.items()):
                 if axis == SCATTERED:
                     shifts = job.shifts(whole)
                     body.append(f"if fresh: {out}[lo + {max(shifts)} : lo + n + {max(shifts)}] = 0")
                     body += [f"{out}[lo + {s} : lo + n + {s}] += {self.name(x)}" for s, x in zip(shifts, part.operands)]
                 else:
-                    body.append(f"{out} += {self.name(part)}" if axis == SUMMED else f"{out}[{':, ' * axis}rows] = {self.name(part)}")
-            head = [f"{', '.join('_' if x.value is not None else self.name(x) for x in job.inputs)}, {', '.join(outs)} = arrays".lstrip(", "), f"for lo in range(start, stop, {int(job.rows)}):"]
+                    body.append(
+                        f"{out} += {self.name(part)}"
+                        if axis == SUMMED
+                        else f"{out}[{':, ' * axis}rows] = {self.name(part)}"
+                    )
+            head = [
+                f"{', '.join('_' if x.value is not None else self.name(x) for x in job.inputs)}, {', '.join(outs)} = arrays".lstrip(
+                    ", "
+                ),
+                f"for lo in range(start, stop, {int(job.rows)}):",
+            ]
             body = [f"n = min({int(job.rows)}, stop - lo)", "rows = slice(lo, lo + n)", *body]
-            block, text = self.source.define(f"block{len(self.parts)}", "start, stop, fresh, arrays", head + ["    " + line for line in body])
+            block, text = self.source.define(
+                f"block{len(self.parts)}", "start, stop, fresh, arrays", head + ["    " + line for line in body]
+            )
         self.parts.append(text)
         self.uses_numpy = True
-        self.lines.append(f"{', '.join(map(self.name, job.sinks))}, = {self.source.name(runner(job, block), 'in_blocks')}({', '.join(inputs)})")
+        self.lines.append(
+            f"{', '.join(map(self.name, job.sinks))}, = {self.source.name(runner(job, block), 'in_blocks')}({', '.join(inputs)})"
+        )

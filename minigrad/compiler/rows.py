@@ -76,9 +76,21 @@ def _fit(step: Step, count: int, axes: dict[Step, int]) -> Fit | None:
         if op is permuted:
             axis = step.args[1].index(first)
         elif op is reshaped and step.shape.count(count) == 1:
-            axis = step.shape.index(count) if math.prod(step.shape[: step.shape.index(count)]) == math.prod(shapes[0][:first]) else None
-        elif op is gather and step.is_view and first == 0 and step.args[1][:1] in [(slice(None),), (...,)] and step.shape[:1] == (count,):
-            axis = 0 if step.args[1][0] is not ... or sum(p is not None for p in step.args[1]) <= len(shapes[0]) else None
+            axis = (
+                step.shape.index(count)
+                if math.prod(step.shape[: step.shape.index(count)]) == math.prod(shapes[0][:first])
+                else None
+            )
+        elif (
+            op is gather
+            and step.is_view
+            and first == 0
+            and step.args[1][:1] in [(slice(None),), (...,)]
+            and step.shape[:1] == (count,)
+        ):
+            axis = (
+                0 if step.args[1][0] is not ... or sum(p is not None for p in step.args[1]) <= len(shapes[0]) else None
+            )
     return (axis, wanted) if axis is not None and all(g in (None, w) for g, w in zip(given, wanted)) else None
 
 
@@ -107,15 +119,26 @@ def _job(count: int, sinks: list[Step], fits: dict[Step, Fit], order: list[Step]
     for step in reversed(order):
         if step in members:
             members.update(x for x in step.operands if x in fits and fits[x][0] >= 0)
-    uses = {(x, axis) for step in members for x, axis in zip(step.args, fits[step][1]) if type(x) is Step and x not in members}
-    streamed = {_source(x) for x, axis in uses if axis is not None} | {s for s in members if fits[s][0] != SUMMED and not s.is_view}
+    uses = {
+        (x, axis)
+        for step in members
+        for x, axis in zip(step.args, fits[step][1])
+        if type(x) is Step and x not in members
+    }
+    streamed = {_source(x) for x, axis in uses if axis is not None} | {
+        s for s in members if fits[s][0] != SUMMED and not s.is_view
+    }
     shared = [x for x, axis in uses if axis is None] + [s for s in sinks if fits[s][0] == SUMMED]
     job = Job(count, bytes=sum(x.size * x.dtype.itemsize for x in streamed))
     fixed = max((x.size * x.dtype.itemsize for x in shared), default=0)
     if fixed * 16 > job.bytes:
         return None
     rows = max(block_bytes * count // max(job.bytes, 1), 2 * fixed * count // max(job.bytes, 1), 4)
-    rows = max(rows, 32) if any(s.op is matmul and len(s.args[0].shape) == len(s.args[1].shape) == 2 for s in members) else rows
+    rows = (
+        max(rows, 32)
+        if any(s.op is matmul and len(s.args[0].shape) == len(s.args[1].shape) == 2 for s in members)
+        else rows
+    )
     job.rows = Block(min(rows - rows % 32 or rows, count))
 
     def blocked(shape: Shape, axis: int) -> Shape:
@@ -153,9 +176,13 @@ def _split(steps: list[Step], wanted: set[Step], count: int, block_bytes: int) -
             fits[step], axes[step] = fit, fit[0]
         else:
             kept.update(step.operands)
-        level[step] = max([level.get(x, 0) + (x in fits and (not fit or axes[x] < 0)) for x in step.operands], default=0)
+        level[step] = max(
+            [level.get(x, 0) + (x in fits and (not fit or axes[x] < 0)) for x in step.operands], default=0
+        )
     stages: list[Stage] = []
-    traffic = sum(2 * step.size + sum(x.size for x in step.operands) for step in steps if step not in fits and not step.is_view)
+    traffic = sum(
+        2 * step.size + sum(x.size for x in step.operands) for step in steps if step not in fits and not step.is_view
+    )
     passes = sorted({level[step] for step in fits})
     if not 0 < len(passes) <= _MAX_PASSES:
         return math.inf, []
@@ -177,12 +204,18 @@ def stages(steps: list[Step], wanted: set[Step], block_bytes: int) -> list[Stage
         for n in set(x.shape):
             weight[n] += x.size * x.dtype.itemsize
     counts = [n for n, size in weight.most_common(4) if size >= MIN_BYTES and n >= 64]
-    traffic, best = min((_split(steps, wanted, n, block_bytes) for n in counts), key=lambda pair: pair[0], default=(math.inf, []))
+    traffic, best = min(
+        (_split(steps, wanted, n, block_bytes) for n in counts), key=lambda pair: pair[0], default=(math.inf, [])
+    )
     if traffic >= 0.75 * sum(2 * step.size + sum(x.size for x in step.operands) for step in steps if not step.is_view):
         return [steps]
     found: list[Stage] = []
     for i, stage in enumerate(best):
-        later = {x for s in best[i + 1 :] for x in (s.inputs if isinstance(s, Job) else [x for step in s for x in step.operands])}
+        later = {
+            x
+            for s in best[i + 1 :]
+            for x in (s.inputs if isinstance(s, Job) else [x for step in s for x in step.operands])
+        }
         found += [stage] if isinstance(stage, Job) else stages(stage, wanted | later, block_bytes)
     return found
 
@@ -202,17 +235,26 @@ def runner(job: Job, block: Callable[..., Any]) -> Callable[..., list[Value]]:
     chunks -= chunks % 2 * (chunks > 1)
     cuts = [job.count * i // chunks for i in range(chunks + 1)]
     products = [step for step in job.steps if step.op is matmul]
-    limits_blas = chunks > 1 and any(step.args[0].size * max(step.shape[1:] or [1]) >= 1 << 18 or step.args[1].size >= 1 << 18 for step in products)
+    limits_blas = chunks > 1 and any(
+        step.args[0].size * max(step.shape[1:] or [1]) >= 1 << 18 or step.args[1].size >= 1 << 18 for step in products
+    )
 
     def run(*inputs: Value) -> list[Value]:
-        outs = [np.zeros((chunks, *w.shape), w.dtype) if axis == SUMMED else np.empty(w.shape, w.dtype) for w, axis in kinds]
+        outs = [
+            np.zeros((chunks, *w.shape), w.dtype) if axis == SUMMED else np.empty(w.shape, w.dtype) for w, axis in kinds
+        ]
         for i, s in shifts.items():
             outs[i][: max(s)] = outs[i][job.count + max(s) :] = 0
             for cut in cuts[1:-1]:
                 outs[i][cut - gap + min(s) : cut + max(s)] = 0
 
         def some(chunk: int, start: int, stop: int, fresh: bool) -> None:
-            block(start, stop, fresh, (*inputs, *[out[chunk, ...] if axis == SUMMED else out for out, (_, axis) in zip(outs, kinds)]))
+            block(
+                start,
+                stop,
+                fresh,
+                (*inputs, *[out[chunk, ...] if axis == SUMMED else out for out, (_, axis) in zip(outs, kinds)]),
+            )
 
         with one_blas_thread() if limits_blas else nullcontext():
             for_each(lambda i: some(i, cuts[i], cuts[i + 1] - gap * (i + 1 < chunks), True), chunks)

@@ -51,7 +51,12 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def _is_data(value: Any) -> bool:
-    return isinstance(value, np.ndarray | np.floating) and value.dtype.kind in "fiub" and not hasattr(value, "mask") or type(value) is float
+    return (
+        isinstance(value, np.ndarray | np.floating)
+        and value.dtype.kind in "fiub"
+        and not hasattr(value, "mask")
+        or type(value) is float
+    )
 
 
 def _content(array: np.ndarray) -> Any:
@@ -87,7 +92,10 @@ class Surroundings:
         if not isinstance(value, np.ndarray):
             return same_type
         dtype = f"{expression}.dtype == {name(value.dtype, 'dtype')}"
-        return f"{same_type} and {expression}.shape == {value.shape} and {dtype}" + f" and {expression}.strides == {value.strides}" * bool(value.ndim)
+        return (
+            f"{same_type} and {expression}.shape == {value.shape} and {dtype}"
+            + f" and {expression}.strides == {value.strides}" * bool(value.ndim)
+        )
 
     def argument(self, expression: str, value: Any) -> Any:
         """What the traced function gets in place of a value that it is given."""
@@ -96,24 +104,39 @@ class Surroundings:
             self._require(f"{local} is {self._lifted[id(value)][0]}")
             return self._lifted[id(value)][1]
         if type(value) is Tensor:
-            self._require(f"{local} is {name(value)}" if value.is_parameter else f"type({local}) is {name(Tensor, 'type')}")
+            self._require(
+                f"{local} is {name(value)}" if value.is_parameter else f"type({local}) is {name(Tensor, 'type')}"
+            )
             self.tensors[value], result = local, value
         elif _is_data(value):
             self._require(self.layout(local, value))
-            plain = local if type(value) is np.ndarray or isinstance(value, float | np.floating) else f"np.asarray({local})"
+            plain = (
+                local if type(value) is np.ndarray or isinstance(value, float | np.floating) else f"np.asarray({local})"
+            )
             result = self.trace.plain(value if plain == local else np.asarray(value), expression=plain)
             if isinstance(value, np.ndarray):
                 self.arrays.append((local, result, result._node))
-        elif hasattr(value, "iloc") or type(value) is list and value and all(type(x) in (float, int, list) for x in value) and _floats(value):
+        elif (
+            hasattr(value, "iloc")
+            or type(value) is list
+            and value
+            and all(type(x) in (float, int, list) for x in value)
+            and _floats(value)
+        ):
             self._require(f"type({local}) is {name(type(value), 'type')}")
             return self.argument(f"np.asarray({local})", np.asarray(value))
         elif hasattr(value, "tocsr"):
             raise Untraceable("it is given a sparse matrix")
         elif type(value) in (list, tuple, dict) or isinstance(value, tuple) and hasattr(value, "_make"):
             keys = list(value) if type(value) is dict else range(len(value))
-            self._require(f"type({local}) is {name(type(value), 'type')} and " + (f"list({local}) == {name(keys)}" if type(value) is dict else f"len({local}) == {len(value)}"))
+            self._require(
+                f"type({local}) is {name(type(value), 'type')} and "
+                + (f"list({local}) == {name(keys)}" if type(value) is dict else f"len({local}) == {len(value)}")
+            )
             items = [self.argument(f"{local}[{name(key)}]", value[key]) for key in keys]
-            result = dict(zip(keys, items)) if type(value) is dict else getattr(type(value), "_make", type(value))(items)
+            result = (
+                dict(zip(keys, items)) if type(value) is dict else getattr(type(value), "_make", type(value))(items)
+            )
             self._copies.append((result, items))
             return result
         else:
@@ -138,7 +161,9 @@ class Surroundings:
         if isinstance(f, partial) and self.lifts:
             name = self.source.name(f)
             args = [self._named(f"{name}.args[{i}]", x, partial(self._follow, x)) for i, x in enumerate(f.args)]
-            return partial(self.function(f.func), *args, **self.argument(f"{name}.keywords", f.keywords) if f.keywords else {})
+            return partial(
+                self.function(f.func), *args, **self.argument(f"{name}.keywords", f.keywords) if f.keywords else {}
+            )
         if hasattr(f, "_uncompiled"):
             return self.function(f._uncompiled)
         if type(f) is not FunctionType or id(f) in self._pinned or not self.lifts or _is_library(f):
@@ -151,12 +176,20 @@ class Surroundings:
             if scope is f.__globals__:
                 self._pin_item(scope, key)
             elif key in scope:
-                scope[key] = self._named(f"{self.source.name(f.__globals__)}[{self.source.name(key)}]", scope[key], partial(self._pin_item, f.__globals__, key))
+                scope[key] = self._named(
+                    f"{self.source.name(f.__globals__)}[{self.source.name(key)}]",
+                    scope[key],
+                    partial(self._pin_item, f.__globals__, key),
+                )
         for i, (key, cell) in enumerate(zip(f.__code__.co_freevars, cells)):
             if key in stored or _cell_value(cell) is _MISSING:
                 self._pin_cell(cell)
             else:
-                cells[i] = CellType(self._named(f"{self.source.name(cell)}.cell_contents", cell.cell_contents, partial(self._pin_cell, cell)))
+                cells[i] = CellType(
+                    self._named(
+                        f"{self.source.name(cell)}.cell_contents", cell.cell_contents, partial(self._pin_cell, cell)
+                    )
+                )
         twin = FunctionType(f.__code__, scope, f.__name__, f.__defaults__, tuple(cells))
         twin.__kwdefaults__ = f.__kwdefaults__
         self._reach([f.__defaults__, f.__kwdefaults__] if f.__defaults__ or f.__kwdefaults__ else None)
@@ -171,11 +204,19 @@ class Surroundings:
         """The globals that a function mentions, and the closure variables that it assigns."""
         code = list(_instructions(f.__code__))
         self.words.update(i.argval for i in code if isinstance(i.argval, str))
-        named = [] if _is_library(f) else [i.argval for i in code if i.opname in ("LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_NAME")]
+        named = (
+            []
+            if _is_library(f)
+            else [i.argval for i in code if i.opname in ("LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_NAME")]
+        )
         return list(dict.fromkeys(named)), {i.argval for i in code if i.opname == "STORE_DEREF"}
 
     def _named(self, expression: str, value: Any, pin: Callable[..., None]) -> Any:
-        is_table = type(value) in (list, tuple, dict) and len(value) <= 200 and any(type(x) is np.ndarray for x in (value.values() if type(value) is dict else value))
+        is_table = (
+            type(value) in (list, tuple, dict)
+            and len(value) <= 200
+            and any(type(x) is np.ndarray for x in (value.values() if type(value) is dict else value))
+        )
         if _is_data(value) or type(value) is Tensor or is_table:
             self.has_lifted |= type(value) is not Tensor
             return self.argument(expression, value)
@@ -192,7 +233,9 @@ class Surroundings:
         value = read()
         self.pins.append(Pin(self._same(expression, value), read, partial(write, value), value))
         if len(self.pins) > _MAX_CHECKS:
-            raise Untraceable(f"it can reach more than {_MAX_CHECKS:,} Python objects, each of which would be checked at each call")
+            raise Untraceable(
+                f"it can reach more than {_MAX_CHECKS:,} Python objects, each of which would be checked at each call"
+            )
         if follow:
             self._reach(value)
 
@@ -200,13 +243,27 @@ class Surroundings:
         name = self.source.name
         if isinstance(holder, dict) and key not in holder:
             if key not in vars(sys.modules["builtins"]):
-                self.pins.append(Pin(f"{name(key)} not in {name(holder)}", partial(holder.get, key), partial(holder.pop, key, None), None))
+                self.pins.append(
+                    Pin(
+                        f"{name(key)} not in {name(holder)}",
+                        partial(holder.get, key),
+                        partial(holder.pop, key, None),
+                        None,
+                    )
+                )
         else:
-            self._pin(f"{name(holder)}[{name(key)}]", partial(getitem, holder, key), partial(setitem, holder, key), follow)
+            self._pin(
+                f"{name(holder)}[{name(key)}]", partial(getitem, holder, key), partial(setitem, holder, key), follow
+            )
 
     def _pin_cell(self, cell: CellType, follow: bool = True) -> None:
         if _cell_value(cell) is not _MISSING:
-            self._pin(f"{self.source.name(cell)}.cell_contents", partial(_cell_value, cell), partial(setattr, cell, "cell_contents"), follow)
+            self._pin(
+                f"{self.source.name(cell)}.cell_contents",
+                partial(_cell_value, cell),
+                partial(setattr, cell, "cell_contents"),
+                follow,
+            )
 
     def _pin_size(self, holder: Any) -> None:
         before = copy.copy(holder)
@@ -231,8 +288,13 @@ class Surroundings:
                 check = f"{name(_content, 'content')}({name(value)}) == {name([_content(value)])}[0]"
                 self.pins.append(Pin(check, lambda: value, lambda: before is None or np.copyto(value, before), before))
         elif hasattr(value, "iloc") or hasattr(value, "tocsr"):
-            fingerprint = partial(lambda x: _content(np.asarray(x) if hasattr(x, "iloc") else x @ np.arange(1.0, x.shape[1] + 1) ** 0.5), value)
-            self.pins.append(Pin(f"{name(fingerprint)}() == {name([fingerprint()])}[0]", lambda: value, lambda: None, None))
+            fingerprint = partial(
+                lambda x: _content(np.asarray(x) if hasattr(x, "iloc") else x @ np.arange(1.0, x.shape[1] + 1) ** 0.5),
+                value,
+            )
+            self.pins.append(
+                Pin(f"{name(fingerprint)}() == {name([fingerprint()])}[0]", lambda: value, lambda: None, None)
+            )
         elif isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
             self.generators.append(value)
         elif isinstance(value, tuple):
@@ -244,11 +306,19 @@ class Surroundings:
                 if key not in getattr(value, "_varying", ()):
                     self._pin_item(value, key)
         elif isinstance(value, MethodType | partial):
-            self._reach((value.__func__, value.__self__) if isinstance(value, MethodType) else (value.func, value.args, value.keywords))
+            self._reach(
+                (value.__func__, value.__self__)
+                if isinstance(value, MethodType)
+                else (value.func, value.args, value.keywords)
+            )
         elif isinstance(value, FunctionType):
             for key in self._names_in(value)[0] if not _is_library(value) else ():
                 self._pin_item(value.__globals__, key)
-            for cell in value.__closure__ or () if not _is_library(value) or value.__module__.startswith(("minigrad", "contextlib")) else ():
+            for cell in (
+                value.__closure__ or ()
+                if not _is_library(value) or value.__module__.startswith(("minigrad", "contextlib"))
+                else ()
+            ):
                 self._pin_cell(cell)
             self._reach((value.__defaults__, getattr(value, "__wrapped__", None)))
         elif isinstance(value, property | staticmethod | classmethod):
@@ -256,7 +326,10 @@ class Surroundings:
         elif isinstance(value, ModuleType | type):
             self._objects += [(value, set())] * (not _is_library(value))
         elif hasattr(value, "__dict__") or not _is_library(type(value)):
-            ours = any(c.__module__.startswith(("minigrad.nn", "minigrad.optim", "minigrad.transforms")) for c in type(value).__mro__)
+            ours = any(
+                c.__module__.startswith(("minigrad.nn", "minigrad.optim", "minigrad.transforms"))
+                for c in type(value).__mro__
+            )
             if ours or not _is_library(type(value)) or type(value).__name__ in ("SimpleNamespace", "Namespace"):
                 self._objects.append((value, set()))
                 self._reach(tuple(type(value).__mro__))
@@ -273,18 +346,34 @@ class Surroundings:
                 is_module = is_instance and hasattr(holder, "named_parameters")
                 for key in keys + ["training"] * is_module:
                     inner = vars(holder).get(key) if hasattr(holder, "__dict__") else None
-                    matters = key in self.words or is_instance and (_is_ours(holder, key) or is_module and _holds_state(inner))
-                    if matters and key not in done and key not in getattr(holder, "_varying", ()) and hasattr(holder, key):
+                    matters = (
+                        key in self.words
+                        or is_instance
+                        and (_is_ours(holder, key) or is_module and _holds_state(inner))
+                    )
+                    if (
+                        matters
+                        and key not in done
+                        and key not in getattr(holder, "_varying", ())
+                        and hasattr(holder, key)
+                    ):
                         done.add(key)
                         pending = True
                         if isinstance(holder, type) and (callable(inner) or hasattr(inner, "__get__")):
                             self._reach(inner)
                         else:
-                            expression = f"{self.source.name(holder)}.{key}" if key.isidentifier() and key.isascii() and key in self.words | {"training"} else f"getattr({self.source.name(holder)}, {self.source.name(key)})"
+                            expression = (
+                                f"{self.source.name(holder)}.{key}"
+                                if key.isidentifier() and key.isascii() and key in self.words | {"training"}
+                                else f"getattr({self.source.name(holder)}, {self.source.name(key)})"
+                            )
                             self._pin(expression, partial(getattr, holder, key), partial(setattr, holder, key))
 
     def changed_arguments(self) -> bool:
-        return any(len(c) != len(items) or any(a is not b for a, b in zip(c.values() if type(c) is dict else c, items)) for c, items in self._copies)
+        return any(
+            len(c) != len(items) or any(a is not b for a, b in zip(c.values() if type(c) is dict else c, items))
+            for c, items in self._copies
+        )
 
 
 def _is_ours(holder: Any, key: str) -> bool:

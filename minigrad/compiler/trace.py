@@ -52,7 +52,9 @@ class Trace(Tape):
         self.arrays: set[Node] = set()  # The values that would be plain arrays in an eager call.
 
     def input(self, value: Value, note: Note | None = None, **origin: Any) -> Node:
-        node = leaf(np.float64(value) if type(value) is float else value[()] if not value.ndim else value, note or Note())
+        node = leaf(
+            np.float64(value) if type(value) is float else value[()] if not value.ndim else value, note or Note()
+        )
         node.note.varies, self._numbers[node] = True, type(value) is float
         self.inputs[node] = Input(node, **origin)
         return node
@@ -68,12 +70,16 @@ class Trace(Tape):
         return known[node]
 
     def varies(self, node: Node) -> bool:
-        return self._inherited(self._varies, node, lambda n: n in self.inputs or any(self._varies[p] for p in n.parents if p))
+        return self._inherited(
+            self._varies, node, lambda n: n in self.inputs or any(self._varies[p] for p in n.parents if p)
+        )
 
     def _is_number(self, node: Node) -> bool:
         def rule(n: Node) -> bool:
             is_arithmetic = n.op is not None and n.op.kind == "elementwise" and n.op is not identity
-            return is_arithmetic and all(self._numbers[p] if p else type(a) in (int, float) for a, p in zip(n.args, n.parents))
+            return is_arithmetic and all(
+                self._numbers[p] if p else type(a) in (int, float) for a, p in zip(n.args, n.parents)
+            )
 
         return not node.value.ndim and self._inherited(self._numbers, node, rule)
 
@@ -109,7 +115,10 @@ class Trace(Tape):
             others = [x.value if type(x) is Node else x for x in operands if not any(x is number for number in numbers)]
             dtype = np.result_type(*[x for x in others if hasattr(x, "dtype")], 1.0)
             if dtype != np.float64:
-                return tuple(record(astype, x, dtype) if any(x is n and n.value.dtype.kind == "f" for n in numbers) else x for x in operands)
+                return tuple(
+                    record(astype, x, dtype) if any(x is n and n.value.dtype.kind == "f" for n in numbers) else x
+                    for x in operands
+                )
         return operands
 
     def evaluate(self, op: Op, args: list[Value], parents: list[Node | None]) -> Value:
@@ -117,7 +126,11 @@ class Trace(Tape):
             raise Untraceable(f"the shape of {op.name} depends on the data")
         if not self.computes_all and op not in (detach, identity) and any(self.varies(p) for p in parents if p):
             is_large = math.prod(sorted(getattr(arg, "size", 1) for arg in args)[-2:]) > _COMPUTED
-            if is_large and (found := infer(op, args)) and max(math.prod(found[0]), *(getattr(a, "size", 1) for a in args)) > _COMPUTED:
+            if (
+                is_large
+                and (found := infer(op, args))
+                and max(math.prod(found[0]), *(getattr(a, "size", 1) for a in args)) > _COMPUTED
+            ):
                 return stand_in(*found)
         value = op.forward(*args)
         return value if hasattr(value, "shape") else np.asarray(value)[()]
@@ -173,7 +186,10 @@ class Trace(Tape):
             elif not node.parents:
                 steps[node] = build.constant(value)
             else:
-                args = [steps[p] if p else build.constant(a) if isinstance(a, np.ndarray | np.generic) else a for a, p in zip(node.args, node.parents)]
+                args = [
+                    steps[p] if p else build.constant(a) if isinstance(a, np.ndarray | np.generic) else a
+                    for a, p in zip(node.args, node.parents)
+                ]
                 steps[node] = build(node.op, *args, like=value)
         build.conditions += [steps[node] for node in self.conditions]
         found = build.fresh([steps[node] for node in results])

@@ -11,7 +11,9 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
-inlined: Any = njit(fastmath={"contract"}, error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+inlined: Any = njit(
+    fastmath={"contract"}, error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
 lowered: Any = intrinsic
 
 # ln 2 in two parts. The first has 32 bits, so its product with an exponent is exact.
@@ -44,7 +46,10 @@ def _polynomial(_: Any, x: Any, coefficients: Any) -> Any:
         # Terms are paired level by level (Estrin's scheme), so the multiplications do not wait on one another.
         terms, power = [builder.extract_value(args[1], i) for i in range(len(coefficients))], args[0]
         while len(terms) > 1:
-            pairs = [builder.fadd(a, builder.fmul(b, power, flags=["contract"]), flags=["contract"]) for a, b in zip(terms[::2], terms[1::2])]
+            pairs = [
+                builder.fadd(a, builder.fmul(b, power, flags=["contract"]), flags=["contract"])
+                for a, b in zip(terms[::2], terms[1::2])
+            ]
             terms, power = pairs + terms[2 * len(pairs) :], builder.fmul(power, power)
         return terms[0]
 

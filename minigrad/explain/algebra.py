@@ -43,7 +43,12 @@ def _terms(e: Expr) -> float:
     if e.is_Pow:
         return min(_terms(e.base), 1e3) ** min(abs(int(e.exp)), 20)
     parts = [_terms(arg) for arg in e.args]
-    return sum(parts) * 2 ** sum(any(f.is_Pow and f.base.is_Add and f.exp < 0 for f in sympy.Mul.make_args(t)) for t in e.args[:20]) if e.is_Add else math.prod(parts)
+    return (
+        sum(parts)
+        * 2 ** sum(any(f.is_Pow and f.base.is_Add and f.exp < 0 for f in sympy.Mul.make_args(t)) for t in e.args[:20])
+        if e.is_Add
+        else math.prod(parts)
+    )
 
 
 def _has_both_signs(e: Expr) -> bool:
@@ -121,7 +126,9 @@ class Algebra:
             return found
         if op.kind == "elementwise":
             return self.entrywise(op, *args)
-        return self.atom(op, tuple(self.full(self.tidy(a), s) if is_expr(a) else a for a, s in zip(args, shapes)), shape)
+        return self.atom(
+            op, tuple(self.full(self.tidy(a), s) if is_expr(a) else a for a, s in zip(args, shapes)), shape
+        )
 
     def entrywise(self, op: Op, *args: Any) -> Expr:
         shape = np.broadcast_shapes(*[self.shape(arg) for arg in args if is_expr(arg)])
@@ -188,7 +195,9 @@ class Algebra:
                 return scale * atom.args[0]
             if atom.op is matmul and all(len(self.shape(arg)) == 2 for arg in atom.args):
                 flipped = [self._transpose(a, order, [self.shape(a)], self.shape(a)[::-1]) for a in atom.args[::-1]]
-                return scale * self._matmul(*flipped, shapes=[self.shape(a)[::-1] for a in atom.args[::-1]], shape=shape)
+                return scale * self._matmul(
+                    *flipped, shapes=[self.shape(a)[::-1] for a in atom.args[::-1]], shape=shape
+                )
         return scale * self.atom(OPS["transpose"], (self.full(x, shapes[0]), order), shape)
 
     def _moved(self, op: Op, x: Expr, settings: tuple[Any, ...], before: Shape, shape: Shape) -> Expr:
@@ -218,22 +227,30 @@ class Algebra:
             parts = "entries" if len(axis) == len(whole) else "columns" if axis == (0,) else "rows"
             self.facts[f"the {parts} of {self.atoms[x].args[0].text} sum to 1"] = None
             return scale
-        return scale * self.atom(summed, (self.full(x, whole), axis, keepdims), kept_shape(whole, axis) if keepdims else shape)
+        return scale * self.atom(
+            summed, (self.full(x, whole), axis, keepdims), kept_shape(whole, axis) if keepdims else shape
+        )
 
     def _scatter(self, g: Expr, _: Shape, key: Any, *arrays: Expr, shapes: list[Shape], shape: Shape) -> Expr:
         """Putting f(x[key]) back at key is f(x) times an indicator of key."""
         picked = {s: self.made_by(s, gather) for s in g.free_symbols if self.atoms[s].shape}
         known = arrays and all(a in self.constants for a in arrays)
-        if not known or not all(args and args[1:] == (key, *arrays) and self.shape(args[0]) == shape for args in picked.values()):
+        if not known or not all(
+            args and args[1:] == (key, *arrays) and self.shape(args[0]) == shape for args in picked.values()
+        ):
             scale, g = self.split(g)
             return scale * self.atom(scatter, (self.full(g, shapes[0]), shape, key, *arrays), shape)
         if (scatter, repr(key), arrays) not in self._symbols:
             marks = scatter.forward(np.ones(shapes[0]), shape, key, *[self.constants[a] for a in arrays])
             name = self.naming.data(marks)
             if name in self.naming.notes:
-                self.naming.notes[name] = f"1 at [{', '.join(self.atoms[a].args[0].text for a in arrays)}] and 0 elsewhere"
+                self.naming.notes[name] = (
+                    f"1 at [{', '.join(self.atoms[a].args[0].text for a in arrays)}] and 0 elsewhere"
+                )
             self._symbols[scatter, repr(key), arrays] = self.from_data(name, shape)
-        return self._symbols[scatter, repr(key), arrays] * g.xreplace({s: args[0] for s, args in picked.items() if args})
+        return self._symbols[scatter, repr(key), arrays] * g.xreplace(
+            {s: args[0] for s, args in picked.items() if args}
+        )
 
     def from_data(self, term: Value, shape: Shape) -> Any:
         """The expression for a term of `Naming.data`."""
@@ -289,8 +306,14 @@ class Algebra:
             for term in sympy.Add.make_args(e):
                 scale, rest = self.split(term) if not term.has(sympy.Add) else (1, term)
                 atom = self.atoms.get(rest)
-                linear = atom and (atom.op is matmul or i == 0 and atom.op in (summed, OPS["transpose"], OPS["reshape"]))
-                key = (atom.op, repr(atom.args[:i] + atom.args[i + 1 :]), self.shape(atom.args[i])) if atom and linear else term
+                linear = atom and (
+                    atom.op is matmul or i == 0 and atom.op in (summed, OPS["transpose"], OPS["reshape"])
+                )
+                key = (
+                    (atom.op, repr(atom.args[:i] + atom.args[i + 1 :]), self.shape(atom.args[i]))
+                    if atom and linear
+                    else term
+                )
                 groups.setdefault(key, []).append((scale, rest))
             e = sympy.Add(*[self._merged(group, i) for group in groups.values()])
         return e
@@ -339,7 +362,10 @@ class Algebra:
     def _factor(self, e: Expr, numeric: bool) -> Value:
         term = self.term(e, numeric)
         if numeric and e.is_Symbol:
-            whole = type(term) is Name and np.result_type(getattr(self.naming.values.get(term), "dtype", float)).kind in "bu"
+            whole = (
+                type(term) is Name
+                and np.result_type(getattr(self.naming.values.get(term), "dtype", float)).kind in "bu"
+            )
             if whole or type(term) is Term and term.op.name in COMPARISONS:
                 return _joined(multiply, 1.0, term)
         return term
@@ -349,20 +375,26 @@ class Algebra:
         mixed = [p for p in pairs if _has_both_signs(p[0])]
         for pair in sorted(mixed, key=lambda p: bool(p[0].as_coeff_Add()[0] >= 0)):
             # Turn a - 1 round if the sign can go somewhere, and take up a minus sign wherever it fits.
-            wants = pair[0].as_coeff_Add()[0] == -1 and (pair[1] % 2 == 0 and len(factors) > 1 or sum(p[1] % 2 for p in mixed) > 1)
+            wants = pair[0].as_coeff_Add()[0] == -1 and (
+                pair[1] % 2 == 0 and len(factors) > 1 or sum(p[1] % 2 for p in mixed) > 1
+            )
             if wants or coefficient < 0 and pair[1] % 2:
                 pair[0], coefficient = -pair[0], coefficient * (-1) ** pair[1]
         pairs.sort(key=lambda p: (bool(self.shape(p[0])), self._rank(p[0])))
         above, below = [], []
         for base, exponent in self._with_means(pairs):
             term = self._factor(base, numeric)
-            (above if exponent > 0 else below).append(term if abs(exponent) == 1 else _joined(power, term, abs(int(exponent))))
+            (above if exponent > 0 else below).append(
+                term if abs(exponent) == 1 else _joined(power, term, abs(int(exponent)))
+            )
         top, bottom = abs(coefficient.p), coefficient.q
         if bottom not in self._divisors and 10**12 % bottom == 0 and bottom > 1:
             top, bottom = top / bottom, 1
         above, below = [top] * (top != 1 or not above) + above, [bottom] * (bottom != 1) + below
         if coefficient < 0:
-            above[0] = -above[0] if isinstance(above[0], int | float) else Term(negative, (above[0],), ndim_of(above[0]))
+            above[0] = (
+                -above[0] if isinstance(above[0], int | float) else Term(negative, (above[0],), ndim_of(above[0]))
+            )
         product = reduce(lambda x, y: _joined(multiply, x, y), above)
         return _joined(divide, product, reduce(lambda x, y: _joined(multiply, x, y), below)) if below else product
 

@@ -94,12 +94,19 @@ class Derivation:
             chooser = best and best.op and best.op.name in _ORDER and mine in best.parents and best
             if chooser and not np.any(chooser.args[0] == chooser.args[1]):
                 other = chooser.operands[1 - chooser.parents.index(mine)]
-                rival = self.value(other) if type(other) is Node else algebra.from_data(self.naming.data(other), shape_of(other))
+                rival = (
+                    self.value(other)
+                    if type(other) is Node
+                    else algebra.from_data(self.naming.data(other), shape_of(other))
+                )
                 return algebra.entrywise(OPS[_ORDER[chooser.op.name]], self.value(mine), rival)
         if node.op.name in ("equal", "bitwise_and") and not chooser_of(node) and not np.any(node.value):
             return algebra.number(0)
         if node.op is OPS["multiply"] and (vectors := _outer_factors(node)):
-            return algebra.outer(*[known[v] if type(v) is Node else algebra.from_data(self.naming.data(v), v.shape) for v in vectors], node.value.shape)  # type: ignore[call-arg]
+            return algebra.outer(
+                *[known[v] if type(v) is Node else algebra.from_data(self.naming.data(v), v.shape) for v in vectors],
+                node.value.shape,
+            )  # type: ignore[call-arg]
         return self._with_activation_named(self._applied(node, known, mean_of), node)
 
     def _with_activation_named(self, e: Expr, node: Node) -> Expr:
@@ -107,7 +114,13 @@ class Derivation:
         shift, rest = e.as_coeff_Add()
         scale, symbol = rest.as_coeff_Mul()
         atom = self.algebra.atoms.get(symbol)
-        if not (atom and atom.op and atom.op.name in ACTIVATIONS and atom.shape == node.value.shape and self.algebra.cost(symbol) > 2):
+        if not (
+            atom
+            and atom.op
+            and atom.op.name in ACTIVATIONS
+            and atom.shape == node.value.shape
+            and self.algebra.cost(symbol) > 2
+        ):
             return e
         name = self.naming.invent(ACTIVATIONS[atom.op.name], (node.value - float(shift)) / float(scale))
         self.definitions[name] = symbol
@@ -117,12 +130,19 @@ class Derivation:
 
 def chooser_of(node: Node) -> bool:
     """Whether a test compares a value with the maximum or minimum that it took part in."""
-    return any(n.op and n.op.name in _ORDER for n in ancestors([node], lambda n: n if n is node or n.op is OPS["detach"] else leaf(None)))
+    return any(
+        n.op and n.op.name in _ORDER
+        for n in ancestors([node], lambda n: n if n is node or n.op is OPS["detach"] else leaf(None))
+    )
 
 
 def _outer_factors(node: Node) -> list[Value] | None:
     """The two vectors, if a product is a column times a row."""
-    if node.value.ndim != 2 or shape_of(node.args[0]) != (len(node.value), 1) or np.size(node.args[1]) != node.value.shape[1]:
+    if (
+        node.value.ndim != 2
+        or shape_of(node.args[0]) != (len(node.value), 1)
+        or np.size(node.args[1]) != node.value.shape[1]
+    ):
         return None
     vectors = []
     for x in node.operands:

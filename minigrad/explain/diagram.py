@@ -122,13 +122,20 @@ class _Describer:
             twin = group.nodes[place % group.period - group.period]
             rounds_back = (len(group.nodes) - 1 - place) // group.period
             text = self.naming.of(twin).text
-            return Name(text + ("" if not rounds_back else "ₜ₋₁" if rounds_back == 1 else f"[{place // group.period}]"), node.value.ndim)
+            return Name(
+                text + ("" if not rounds_back else "ₜ₋₁" if rounds_back == 1 else f"[{place // group.period}]"),
+                node.value.ndim,
+            )
         is_product = any(p is node for n in self._activations for p in n.parents)
         return self.naming.of(node, "z" if is_product else None)
 
     @cached_property
     def _activations(self) -> list[Node]:
-        return [g.nodes[-1] for g in self.groups if g.nodes[-1].op and g.nodes[-1].op.name in ("sigmoid", "softmax", "tanh", "relu")]
+        return [
+            g.nodes[-1]
+            for g in self.groups
+            if g.nodes[-1].op and g.nodes[-1].op.name in ("sigmoid", "softmax", "tanh", "relu")
+        ]
 
     def term(self, node: Node, inside: Iterable[Node], depth: int = 0) -> Value:
         """The expression for a node, opening up the nodes `inside` and unnamed constants."""
@@ -151,16 +158,28 @@ class _Describer:
         node = group.nodes[-1]
         name = self.name(node).text
         box = Box(name, [name], summary(node.value), " × ".join(map(str, node.value.shape)))
-        box.shape = f"{box.shape} entries" if node.value.ndim == 1 and node.value.size > 4 else box.shape * (node.value.ndim > 1)
+        box.shape = (
+            f"{box.shape} entries"
+            if node.value.ndim == 1 and node.value.size > 4
+            else box.shape * (node.value.ndim > 1)
+        )
         if group.kind == "rest":
             return Box("…", [f"{len(group.nodes):,} more nodes"], "", kind="block")
         if group.kind == "inputs":
             return Box(name, [name], "", f"{len(group.nodes):,} parameters, one each round", kind="block")
         if group.kind == "repeat":
             body = group.nodes[-group.period :]
-            shown = [n for n in body if n is node or n in self.naming.given or sum(n in self.steps[m].parents for m in body) != 1]
+            shown = [
+                n
+                for n in body
+                if n is node or n in self.naming.given or sum(n in self.steps[m].parents for m in body) != 1
+            ]
             inside = set(body) - set(shown)
-            box.heading = [line for n in shown[-4:] for line in _wrapped(f"{self.name(n).text} = {self.write(self.term(n, inside))}")]
+            box.heading = [
+                line
+                for n in shown[-4:]
+                for line in _wrapped(f"{self.name(n).text} = {self.write(self.term(n, inside))}")
+            ]
             box.kind, box.remark = "block", f"repeated {len(group.nodes) // group.period:,} times; the last round:"
         elif is_op(node, self.steps):
             box.heading = _wrapped(f"{name} = {self.write(self.term(node, group.nodes))}")
@@ -181,7 +200,9 @@ class _Describer:
         def view(n: Node) -> Node:
             return self.steps[n] if n in inside else leaf(n.value)
 
-        return differentiate(node, np.ones_like(node.value)[()], {source}, source.serial, view, quiet=True).get(source, np.float64(0))
+        return differentiate(node, np.ones_like(node.value)[()], {source}, source.serial, view, quiet=True).get(
+            source, np.float64(0)
+        )
 
     @cached_property
     def derivation(self) -> Any:
@@ -204,7 +225,9 @@ class _Describer:
             self.steps[n].op.kind == "elementwise" for n in self._downstream(group, source)
         )
         is_local = entrywise or node.value.ndim == 0
-        grads = {node: algebra.number(1) if is_local else algebra.symbol(self.naming.gradient(target), node.value.shape)}
+        grads = {
+            node: algebra.number(1) if is_local else algebra.symbol(self.naming.gradient(target), node.value.shape)
+        }
         path = self._downstream(group, source)
         for inner in reversed(path):
             for i, parent in enumerate(self.steps[inner].parents):
@@ -224,7 +247,11 @@ class _Describer:
     def wire(self, group: Group, source: Node) -> tuple[str, str]:
         """The label of a wire, and its share of the source's gradient."""
         node = group.nodes[-1]
-        if group.kind == "repeat" and source.needs and any(source in self.steps[n].parents for n in group.nodes[-group.period :]):
+        if (
+            group.kind == "repeat"
+            and source.needs
+            and any(source in self.steps[n].parents for n in group.nodes[-group.period :])
+        ):
             return "summed over the rounds" * (self.owner[source].kind == "value"), ""
         if group.kind != "value" or not source.needs or not node.needs or source is not self.owner[source].nodes[-1]:
             return "", ""
@@ -264,11 +291,17 @@ class _Describer:
             boxed = {box.name: i for i, box in enumerate(diagram.boxes[: len(place)])}
             for name in dict.fromkeys(n for term in terms for n in names_in(term)):
                 value = self.naming.values.get(name)
-                if name.text not in boxed and type(value) is np.ndarray and name not in {*self.naming.given.values(), *self.naming.chosen.values()}:
+                if (
+                    name.text not in boxed
+                    and type(value) is np.ndarray
+                    and name not in {*self.naming.given.values(), *self.naming.chosen.values()}
+                ):
                     if name not in data and len(data) < 12:
                         data[name] = len(diagram.boxes)
                         shape = " × ".join(map(str, value.shape)) + " entries" * (value.ndim == 1)
-                        diagram.boxes.append(Box(name.text, [name.text], summary(value), shape * (value.size > 4), kind="constant"))
+                        diagram.boxes.append(
+                            Box(name.text, [name.text], summary(value), shape * (value.size > 4), kind="constant")
+                        )
                     if name in data:
                         diagram.wires.append(Wire(data[name], place[group]))
         for i, terms in shares.items():
@@ -282,10 +315,14 @@ class _Describer:
                 wire.label = "direct " + wire.label
         self._mark_modules(diagram)
         if self.uses_shorthand:
-            diagram.notes.append(f"Where entries mix, a wire shows the gradient that it carries back; dz is ∂{self.loss}/∂z.")
+            diagram.notes.append(
+                f"Where entries mix, a wire shows the gradient that it carries back; dz is ∂{self.loss}/∂z."
+            )
         for group in self.groups:
             if group.kind == "repeat":
-                diagram.notes.append(f"{len(group.nodes) // group.period:,} rounds of {group.period} ops are folded into one block.")
+                diagram.notes.append(
+                    f"{len(group.nodes) // group.period:,} rounds of {group.period} ops are folded into one block."
+                )
             if group.kind == "rest":
                 diagram.notes.append(f"{len(group.nodes):,} of {len(self.steps):,} nodes are folded into one block.")
         if any(node.op is RELEASED for node in self.steps):
@@ -297,8 +334,16 @@ class _Describer:
             node = group.nodes[-1]
             if group.kind == "value" and node.note and node.note.module:
                 start, label = node.note.module
-                inner = [j for j, g in enumerate(self.groups[: i + 1]) if g.nodes[-1].serial > start and g.kind == "value"]
-                inner += [w.source for w in diagram.wires if w.target in inner and w.source < len(self.groups) and type(self.groups[w.source].nodes[-1].note) is Variable]
+                inner = [
+                    j for j, g in enumerate(self.groups[: i + 1]) if g.nodes[-1].serial > start and g.kind == "value"
+                ]
+                inner += [
+                    w.source
+                    for w in diagram.wires
+                    if w.target in inner
+                    and w.source < len(self.groups)
+                    and type(self.groups[w.source].nodes[-1].note) is Variable
+                ]
                 if len(inner) > 1:
                     for j in inner:
                         diagram.boxes[j].module = diagram.boxes[j].module or (i, label)

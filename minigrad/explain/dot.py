@@ -53,7 +53,9 @@ def _label(box: Box, theme: Theme) -> str:
     rows += [_cell(_text(box.value, 26 if len(box.value) < 9 else 20, theme.value, bold=True))] * bool(box.value)
     if box.gradient:
         slope, total = _text(box.slope + " ", 17, theme.on_gradient), _text(box.gradient, 17, theme.on_gradient, True)
-        rows.append(_cell(slope + "<br/>" * (len(box.slope + box.gradient) > 26) + total, f'bgcolor="{theme.gradient}"'))
+        rows.append(
+            _cell(slope + "<br/>" * (len(box.slope + box.gradient) > 26) + total, f'bgcolor="{theme.gradient}"')
+        )
     return _table(rows, 5)
 
 
@@ -81,7 +83,11 @@ def to_dot(diagram: Diagram, theme: Theme) -> str:
     graph.attr(label=_heading(diagram, theme), labelloc="t", fontname=_FONT, tooltip=" ")
     clusters: dict[tuple[int, str], graphviz.Digraph] = {}
     for module in filter(None, (box.module for box in diagram.boxes)):
-        style = {"label": f"<{_text(module[1], 18, theme.faint, True)}>", "style": "rounded,dashed", "color": theme.border}
+        style = {
+            "label": f"<{_text(module[1], 18, theme.faint, True)}>",
+            "style": "rounded,dashed",
+            "color": theme.border,
+        }
         clusters.setdefault(module, graphviz.Digraph(f"cluster{module[0]}", graph_attr=style | {"margin": "14"}))
 
     def home(*boxes: int) -> graphviz.Digraph:
@@ -90,7 +96,9 @@ def to_dot(diagram: Diagram, theme: Theme) -> str:
 
     spine = _spine(diagram)
     # A small example has its inputs in one column; in a model, each stays beside the layer that uses it.
-    aligned = len(diagram.boxes) <= 8 and not clusters and not any(b.shape or b.kind == "constant" for b in diagram.boxes)
+    aligned = (
+        len(diagram.boxes) <= 8 and not clusters and not any(b.shape or b.kind == "constant" for b in diagram.boxes)
+    )
     for i, box in enumerate(diagram.boxes):
         outline = {
             "result": {"color": theme.text, "penwidth": "2.5"},
@@ -104,7 +112,11 @@ def to_dot(diagram: Diagram, theme: Theme) -> str:
         source, target = f"box{wire.source}", f"box{wire.target}"
         straight = wire.source in spine and spine[wire.source] == wire.target
         # The label is a node on the wire, because Graphviz lets edge labels collide with arrowheads.
-        look = {"color": theme.local, "height": "0.36", "margin": "0.08,0.04"} if wire.label else {"shape": "point", "width": "0", "color": theme.wire}
+        look = (
+            {"color": theme.local, "height": "0.36", "margin": "0.08,0.04"}
+            if wire.label
+            else {"shape": "point", "width": "0", "color": theme.wire}
+        )
         label = f"<{_text(wire.label, 16, theme.local)}>" if wire.label else ""
         row = "spine" if straight else f"row{wire.source}"
         home(wire.source, wire.target).node(f"wire{i}", label, id=f"wire{i}", group=row, **look)

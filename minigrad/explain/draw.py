@@ -36,7 +36,9 @@ class Drawing:
         if suffix in (".svg", ".png", ".pdf"):
             path.write_bytes(render(self.source, suffix[1:]))
         else:
-            path.write_text(self._page() if suffix == ".html" else f"{self}\n" if suffix == ".txt" else self.source, "utf-8")
+            path.write_text(
+                self._page() if suffix == ".html" else f"{self}\n" if suffix == ".txt" else self.source, "utf-8"
+            )
         return path
 
     def _svg(self) -> str:
@@ -61,10 +63,14 @@ class Drawing:
         for i, box in reversed(boxes):
             if box.gradient:
                 ids = [f"box{i}", *(f"wire{j}" for j, wire in wires if wire.source == i and wire.label)]
-                steps.append({"ids": ids, "state": "differentiated", "caption": f"Backward: {box.slope} {box.gradient}"})
+                steps.append(
+                    {"ids": ids, "state": "differentiated", "caption": f"Backward: {box.slope} {box.gradient}"}
+                )
         page = Template(files(__package__).joinpath("page.html").read_text("utf-8"))
         script = json.dumps(steps).replace("<", "\\u003c")
-        return page.substitute(self._theme._asdict(), title=html.escape(self._diagram.title), svg=self._svg(), steps=script)
+        return page.substitute(
+            self._theme._asdict(), title=html.escape(self._diagram.title), svg=self._svg(), steps=script
+        )
 
     def __str__(self) -> str:
         boxes, wires = self._diagram.boxes, self._diagram.wires
@@ -75,7 +81,9 @@ class Drawing:
         ]
         backward = [
             [f"{box.slope} {box.gradient}", ";  ".join(w.label for w in wires if w.source == i and w.label)]
-            for i, box in sorted(enumerate(boxes), key=lambda pair: (pair[0] not in computed, -pair[0] * (pair[0] in computed)))
+            for i, box in sorted(
+                enumerate(boxes), key=lambda pair: (pair[0] not in computed, -pair[0] * (pair[0] in computed))
+            )
             if box.gradient
         ]
         parts = [self._diagram.title, _table([["forward", "value", ""], *forward])]

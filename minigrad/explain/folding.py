@@ -88,7 +88,13 @@ def fold(steps: dict[Node, Node], named: set[Node], enabled: bool | None) -> dic
         if node not in owner and (node.needs or node in keep):
             groups = {owner[user] for user in users[node] if user in owner}
             group = groups.pop() if len(groups) == 1 and node not in keep and is_op(node, steps) else None
-            if group is None or group.kind != "value" or len(group.nodes) >= _MAX_EXPRESSION and node.value.ndim == group.nodes[-1].value.ndim == 0 or len(group.nodes) >= 2 * _MAX_EXPRESSION:
+            if (
+                group is None
+                or group.kind != "value"
+                or len(group.nodes) >= _MAX_EXPRESSION
+                and node.value.ndim == group.nodes[-1].value.ndim == 0
+                or len(group.nodes) >= 2 * _MAX_EXPRESSION
+            ):
                 group = Group("value")
             group.nodes.insert(0, node)
             owner[node] = group
@@ -104,7 +110,9 @@ def _module(node: Node) -> object:
     return node.note and node.note.module
 
 
-def _gather_inputs(group: Group, steps: dict[Node, Node], users: dict[Node, list[Node]], owner: dict[Node, Group]) -> None:
+def _gather_inputs(
+    group: Group, steps: dict[Node, Node], users: dict[Node, list[Node]], owner: dict[Node, Group]
+) -> None:
     """The parameters that each round has for itself, such as a layer's weights, share one box."""
     places: dict[tuple[int, int], list[Node]] = {}
     for position, node in enumerate(group.nodes):

@@ -10,8 +10,8 @@ from ..backward import differentiate, walk
 from ..careful import Careful
 from ..diagnostics import caller_variables, key_of
 from ..graph import Tape
-from ..node import Node, ancestors, as_written, is_finite, leaf, recording
 from ..lifetime import view_reaching
+from ..node import Node, ancestors, as_written, is_finite, leaf, recording
 from ..ops.base import OPS, Value
 from ..tensor import Tensor, seed_and_view, seed_for
 from .naming import ACTIVATIONS, Naming
@@ -59,7 +59,9 @@ class Formula:
         self._result, self._lines = lines[-1], _needed(lines)[:-1]
         self._definitions = _needed([*(Line(name, [term]) for name, term in definitions.items()), *lines])
         self._definitions = [line for line in self._definitions if line.name in definitions]
-        used = dict.fromkeys(n for line in [self._result, *self._lines, *self._definitions] for n in names_in(line.forms[-1]))
+        used = dict.fromkeys(
+            n for line in [self._result, *self._lines, *self._definitions] for n in names_in(line.forms[-1])
+        )
         self._notes = {name: naming.notes[name] for name in used if name in naming.notes}
         text, code = Text(), Code()
         self.expression = text(self._result.forms[-1])
@@ -86,7 +88,11 @@ class Formula:
         rows = [f"{write(line.name)} &= {write(line.forms[-1])}" for line in lines]
         rows += [f"{write(name)} &\\;{latex_text('is ' + note)}" for name, note in self._notes.items()]
         rows += [f"&{latex_text('using that ' + fact)}" for fact in self._facts]
-        return rows[0].replace(" &=", " =", 1) if len(rows) == 1 else "\\begin{aligned}" + " \\\\ ".join(rows) + "\\end{aligned}"
+        return (
+            rows[0].replace(" &=", " =", 1)
+            if len(rows) == 1
+            else "\\begin{aligned}" + " \\\\ ".join(rows) + "\\end{aligned}"
+        )
 
     def _repr_latex_(self) -> str | None:
         return f"$\\displaystyle {self.latex}$" if len(self._lines) <= 60 else None
@@ -160,11 +166,18 @@ def _simplified(root: Node, target: Node, naming: Naming, loss: str) -> Formula:
         is_cut = node is target or node in layers or algebra.cost(closed) > _LONG
         if is_cut or node in naming.given and node is not root:
             name, shape = naming.gradient(naming.of(node)), node.value.shape
-            if node not in naming.given and name.of and view(node).args and naming.of(node) not in derivation.definitions:
+            if (
+                node not in naming.given
+                and name.of
+                and view(node).args
+                and naming.of(node) not in derivation.definitions
+            ):
                 derivation.definitions[naming.of(node)] = derivation.values[node]
             closed = algebra.full(closed, shape) if is_cut else closed
             chained = algebra.tidy(chained) if is_cut or not is_first else algebra.lightly_tidy(chained)
-            forms = [chained] + [closed] * (is_cut or algebra.cost(closed) <= algebra.cost(chained) + (-3 if is_first else 4))
+            forms = [chained] + [closed] * (
+                is_cut or algebra.cost(closed) <= algebra.cost(chained) + (-3 if is_first else 4)
+            )
             steps.append(Line(name, [algebra.term(form) for form in forms]))
             chained = algebra.symbol(name, shape)
             if is_cut:
@@ -172,9 +185,14 @@ def _simplified(root: Node, target: Node, naming: Naming, loss: str) -> Formula:
                 closed = chained
         for i, parent in enumerate(view(node).parents if node is not target else ()):
             if parent in grads and view(node).op.rules[i]:
-                grads[parent] = [total + derivation.pull(node, i, g) for total, g in zip(grads[parent], (chained, closed))]
+                grads[parent] = [
+                    total + derivation.pull(node, i, g) for total, g in zip(grads[parent], (chained, closed))
+                ]
     age = {name: node.serial for node, name in naming.chosen.items()}
-    definitions = {name: algebra.term(derivation.definitions[name]) for name in sorted(derivation.definitions, key=lambda name: age.get(name, root.serial))}
+    definitions = {
+        name: algebra.term(derivation.definitions[name])
+        for name in sorted(derivation.definitions, key=lambda name: age.get(name, root.serial))
+    }
     return Formula(loss, lines, steps, definitions, naming, list(algebra.facts))
 
 
@@ -201,7 +219,9 @@ def _plain(root: Node, target: Node, naming: Naming, loss: str, careful: bool) -
                 definitions[naming.of(node, "t", numbered=True)], term = term, naming.of(node)
         if node is result or type(term) is Term and (node in owners or size(term) > 12):
             stands_for = naming.of(owners[node], "t", numbered=True) if node in owners else None
-            name = naming.gradient(stands_for) if stands_for else Name(naming.fresh("g", numbered=True), node.value.ndim)
+            name = (
+                naming.gradient(stands_for) if stands_for else Name(naming.fresh("g", numbered=True), node.value.ndim)
+            )
             lines.append(Line(name, [term], term))
             term = name
         terms[node] = term
@@ -216,7 +236,9 @@ def _evaluates_to(found: Formula, expected: Value) -> bool:
         return False
     slack = np.finfo(expected.dtype).eps ** 0.5
     scale = np.max(np.abs(expected), initial=1e-3, where=np.isfinite(expected))
-    return value.shape == expected.shape and bool(np.all((abs(value - expected) <= slack * scale) | ~np.isfinite(expected)))
+    return value.shape == expected.shape and bool(
+        np.all((abs(value - expected) <= slack * scale) | ~np.isfinite(expected))
+    )
 
 
 def derive(root: Node, wrt: Node, variables: dict[str, Any]) -> Formula:

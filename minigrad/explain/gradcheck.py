@@ -62,8 +62,14 @@ class Report:
     def _repr_html_(self) -> str:
         parts = [f"<p><b>gradcheck {'passed' if self else 'failed'}</b> {html.escape(self._remark)}</p>"]
         for check in self.checks:
-            rows = ["".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) for i, row in enumerate(check.table) for tag in ["td" if i else "th"]]
-            parts.append(f"<p>{'✓' if check.ok else '✗'} <b>{html.escape(check.name)}</b>: {html.escape(check.verdict)}</p>")
+            rows = [
+                "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
+                for i, row in enumerate(check.table)
+                for tag in ["td" if i else "th"]
+            ]
+            parts.append(
+                f"<p>{'✓' if check.ok else '✗'} <b>{html.escape(check.name)}</b>: {html.escape(check.verdict)}</p>"
+            )
             parts.append(f"<table><tr>{'</tr><tr>'.join(rows)}</tr></table><pre>{html.escape(check.formula)}</pre>")
         return "".join(parts)
 
@@ -94,7 +100,9 @@ def _per_argument(given: Value, args: Sequence[Value], argnums: list[int] | None
     first = args[chosen[0]]
     is_container = isinstance(first, tuple | list) and flatten(first, True)[0][0] is not first
     several = isinstance(given, tuple | list) and (
-        len(flatten(given, True)[0]) > len(flatten(first, True)[0]) if is_container else isinstance(given, tuple) or flatten(given, True)[0][0] is not given or np.ndim(first) == 0
+        len(flatten(given, True)[0]) > len(flatten(first, True)[0])
+        if is_container
+        else isinstance(given, tuple) or flatten(given, True)[0][0] is not given or np.ndim(first) == 0
     )
     parts = list(given) if several else [given]
     chosen = chosen if argnums or len(parts) <= len(chosen) else list(range(len(args)))
@@ -157,7 +165,10 @@ class _Problem:
                 raise TypeError("it returned a plain number")
         except (TypeError, ValueError, AttributeError) as error:
             self.loss([x.copy()[()] for x in self.arrays])  # If it fails on arrays too, that is the error to see.
-            self.traced, self.remark = False, f"The function cannot be traced ({str(error).split('. ')[0]}), so there is no autograd."
+            self.traced, self.remark = (
+                False,
+                f"The function cannot be traced ({str(error).split('. ')[0]}), so there is no autograd.",
+            )
             return [None] * len(self.arrays)
         return gradients(self.root, self.inputs) if self.root.requires_grad else [np.zeros_like(x) for x in self.arrays]  # type: ignore[no-any-return]
 
@@ -189,13 +200,18 @@ def _within(a: Value, b: Value, slack: Value, tolerance: float = TOLERANCE) -> V
 
 def _table(columns: dict[str, Value], labels: Function, badness: Value) -> list[list[str]]:
     worst = np.argsort(-np.nan_to_num(badness, nan=np.inf), kind="stable")[:_ROWS]
-    rows = [[labels(i), *(f"{column[i] + 0:.7g}" for column in columns.values())] for i in (worst if len(badness) > _ROWS else sorted(worst))]
+    rows = [
+        [labels(i), *(f"{column[i] + 0:.7g}" for column in columns.values())]
+        for i in (worst if len(badness) > _ROWS else sorted(worst))
+    ]
     return [["worst" if len(badness) > _ROWS else "", *columns], *rows]
 
 
 def _check(problem: _Problem, k: int, auto: Value, given: Value, variables: dict[str, Any]) -> Check:
     x, slopes = problem.arrays[k], problem.slopes(k)
-    tolerance = TOLERANCE if given is None or given.dtype.kind != "f" else max(TOLERANCE, 1000 * np.finfo(given.dtype).eps)
+    tolerance = (
+        TOLERANCE if given is None or given.dtype.kind != "f" else max(TOLERANCE, 1000 * np.finfo(given.dtype).eps)
+    )
     floor = 64 * EPSILON / max(np.abs(x).max(initial=0), 1)
 
     def fits_slopes(projected: Value, tolerance: float = TOLERANCE) -> bool:
@@ -206,7 +222,13 @@ def _check(problem: _Problem, k: int, auto: Value, given: Value, variables: dict
     if trusted:
         slack = floor + tolerance * (1e-3 if tolerance == TOLERANCE else 0.1) * np.abs(auto).max(initial=0)
         slack += 2 * slopes.errors * slopes.kinks if slopes.directions is None else 0
-        truth = Truth(x, auto.ravel(), np.ravel, lambda v: bool(_within(v, auto.ravel(), slack, tolerance).all()), problem.lengths())
+        truth = Truth(
+            x,
+            auto.ravel(),
+            np.ravel,
+            lambda v: bool(_within(v, auto.ravel(), slack, tolerance).all()),
+            problem.lengths(),
+        )
     else:
         truth = Truth(x, slopes.values, slopes.project, lambda v: fits_slopes(v, tolerance), problem.lengths())
 
@@ -219,7 +241,11 @@ def _check(problem: _Problem, k: int, auto: Value, given: Value, variables: dict
     badness = np.ptp(list(columns.values()), axis=0)
 
     def label(i: int) -> str:
-        return f"direction {i + 1}" if slopes.directions is not None else f"[{', '.join(map(str, np.unravel_index(i, x.shape)))}]" * bool(x.ndim)
+        return (
+            f"direction {i + 1}"
+            if slopes.directions is not None
+            else f"[{', '.join(map(str, np.unravel_index(i, x.shape)))}]" * bool(x.ndim)
+        )
 
     numeric = slopes.values.reshape(x.shape) if slopes.directions is None else slopes.values
     check = Check(problem.names[k], auto, numeric, given, False, "", _table(columns, label, badness))
@@ -230,17 +256,28 @@ def _check(problem: _Problem, k: int, auto: Value, given: Value, variables: dict
         check.verdict = f"autograd disagrees with finite differences: {fault}. Look for a primitive's rule, a detach() or a random draw"
     elif given is not None and not truth.matches(given):
         check.verdict = diagnose(given.astype(float), truth) or ""
-        bare = without_epsilons(problem.root._node, problem.inputs[k]._node) if trusted and given.shape == x.shape else None
+        bare = (
+            without_epsilons(problem.root._node, problem.inputs[k]._node)
+            if trusted and given.shape == x.shape
+            else None
+        )
         if bare and bare[1] is not None and np.allclose(given, bare[1], tolerance, tolerance * np.abs(given).max()):
             check.verdict = f"they differ because of the epsilon ({bare[0]:g}) inside the logarithm, which is not needed here: take it out"
         if not check.verdict:
-            check.verdict, check.formula = "the analytic gradient is wrong", problem.formula(k, variables) if trusted else ""
+            check.verdict, check.formula = (
+                "the analytic gradient is wrong",
+                problem.formula(k, variables) if trusted else "",
+            )
     else:
         check.ok, check.verdict = True, " and ".join(sources) + (" agree" if len(sources) > 1 else " agrees")
         if slopes.kinks.any():
-            check.verdict = (check.verdict if len(sources) > 1 else f"{[*sources][0]} lies between the slopes on either side") + "; finite differences are unreliable here, at a kink"
+            check.verdict = (
+                check.verdict if len(sources) > 1 else f"{[*sources][0]} lies between the slopes on either side"
+            ) + "; finite differences are unreliable here, at a kink"
         else:
-            check.verdict += " with finite differences" + f" along {DIRECTIONS} random directions" * (slopes.directions is not None)
+            check.verdict += " with finite differences" + f" along {DIRECTIONS} random directions" * (
+                slopes.directions is not None
+            )
     return check
 
 
@@ -266,4 +303,6 @@ def gradcheck(f: Function, *args: Value, analytic: Any = None, argnums: int | Se
     if not problem.traced and not given:
         raise TypeError(f"{problem.remark} Pass analytic= to check a gradient against finite differences alone")
     with np.errstate(all="ignore"):
-        return Report([_check(problem, k, *pair, variables) for k, pair in enumerate(zip(autograd, by_hand))], problem.remark)
+        return Report(
+            [_check(problem, k, *pair, variables) for k, pair in enumerate(zip(autograd, by_hand))], problem.remark
+        )

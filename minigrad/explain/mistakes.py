@@ -41,7 +41,9 @@ def _scaled(given: Value, truth: Truth) -> str | None:
         return None  # Any one number is a multiple of any other.
     text = f"it is too {'large' if abs(factor) > 1 else 'small'} by a factor of {times:g}"
     if times in truth.lengths:
-        text += ", the length of an axis: " + (f"a sum for a mean (divide by {times:g})" if abs(factor) > 1 else "a mean for a sum")
+        text += ", the length of an axis: " + (
+            f"a sum for a mean (divide by {times:g})" if abs(factor) > 1 else "a mean for a sum"
+        )
     return "the sign is flipped, and " * (factor < 0) + text
 
 
@@ -95,7 +97,11 @@ def without_epsilons(root: Node, target: Node) -> tuple[float, Value] | None:
     for node in ancestors([root], as_written):
         step = as_written(node)
         operands = [copies.get(x, x) if type(x) is Node else x for x in step.operands]
-        if step.op is OPS["log"] and (guard := as_written(step.parents[0])).op in (OPS["add"], OPS["clip"], OPS["maximum"]):
+        if step.op is OPS["log"] and (guard := as_written(step.parents[0])).op in (
+            OPS["add"],
+            OPS["clip"],
+            OPS["maximum"],
+        ):
             tiny = [x for x in guard.operands if isinstance(x, float | np.floating) and 0 < x <= 1e-4]
             inner = [x for x in guard.parents if x and x.needs]
             if tiny and len(inner) == 1:

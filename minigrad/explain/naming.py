@@ -55,7 +55,9 @@ class Naming:
             if isinstance(x, Recorder):
                 node = x._node  # type: ignore[attr-defined]
                 if not node.needs and node.value.ndim:
-                    self._arrays.append((self.given.get(node) or Name(names.of(node) or text, node.value.ndim), node.value))
+                    self._arrays.append(
+                        (self.given.get(node) or Name(names.of(node) or text, node.value.ndim), node.value)
+                    )
             elif text not in self._taken and not isinstance(x, type) and hasattr(x, "__array__") and np.ndim(x):
                 array = np.asarray(x)
                 if array.dtype.kind in "fiub":
@@ -76,7 +78,14 @@ class Naming:
         ndim = np.ndim(value)
         letters = letters.upper() if ndim > 1 else letters
         # The user may have computed the same thing by hand, under the same letter.
-        twins = [n for n, x in self._arrays if n.text == letters[0] and n not in self.values and x.shape == np.shape(value) and np.allclose(x, value, 1e-9, 0)]
+        twins = [
+            n
+            for n, x in self._arrays
+            if n.text == letters[0]
+            and n not in self.values
+            and x.shape == np.shape(value)
+            and np.allclose(x, value, 1e-9, 0)
+        ]
         name = twins[0] if twins else Name(self.fresh(*letters, numbered=numbered), ndim)
         self.values[name] = value
         return name
@@ -134,7 +143,12 @@ class Naming:
         for term, moved in forms:
             if self._itself(term, moved, value):
                 return term
-            if moved.shape == value.shape and value.size and 1 - moved.flat[0] == value.flat[0] and _equal(1 - moved, value):
+            if (
+                moved.shape == value.shape
+                and value.size
+                and 1 - moved.flat[0] == value.flat[0]
+                and _equal(1 - moved, value)
+            ):
                 return Term(subtract, (1, term), value.ndim)
         return None
 

@@ -30,7 +30,9 @@ def size(term: Value) -> int:
 
 
 def names_in(term: Value) -> list[Name]:
-    return [name for arg in term.args for name in names_in(arg)] if type(term) is Term else [term] * (type(term) is Name)
+    return (
+        [name for arg in term.args for name in names_in(arg)] if type(term) is Term else [term] * (type(term) is Name)
+    )
 
 
 def ndim_of(term: Value) -> int:
@@ -186,7 +188,12 @@ class Code(Text):
         if OPS.get(op.name) is op and (op.kind in ("elementwise", "reduction") and hasattr(np, op.name)):
             return "np." + super().call(term)[0], ATOM
         self.namespace[name := self.identifier(op, op.name)] = op.forward
-        args = [f"np.asarray({self(a)})" if i == 0 and type(a) in (int, float) and op.name not in ("stack", "concatenate") else self(a) for i, a in enumerate(term.args)]
+        args = [
+            f"np.asarray({self(a)})"
+            if i == 0 and type(a) in (int, float) and op.name not in ("stack", "concatenate")
+            else self(a)
+            for i, a in enumerate(term.args)
+        ]
         return f"{name}({', '.join(args)})", ATOM
 
 
@@ -201,7 +208,9 @@ class Board(Text):
     shows_keepdims = False
 
     def number(self, x: float) -> str:
-        return (f"{x:.4g}" if abs(x) >= 1e7 or x != x or x % 1 else str(int(x))).replace("inf", "∞").replace("nan", "NaN")
+        return (
+            (f"{x:.4g}" if abs(x) >= 1e7 or x != x or x % 1 else str(int(x))).replace("inf", "∞").replace("nan", "NaN")
+        )
 
     def function(self, op: Op) -> str:
         return "σ" if op is OPS["sigmoid"] else super().function(op)
@@ -236,7 +245,10 @@ class Board(Text):
 _GREEK = """alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi pi rho sigma tau phi chi psi omega
     Gamma Delta Theta Lambda Sigma Phi Psi Omega"""
 _LETTERS = {word: f"\\{word} " for word in _GREEK.split()}
-_LETTERS |= {unicodedata.lookup(f"GREEK {'SMALL' if w.islower() else 'CAPITAL'} LETTER {w.replace('mbda', 'mda')}"): t for w, t in _LETTERS.items()}
+_LETTERS |= {
+    unicodedata.lookup(f"GREEK {'SMALL' if w.islower() else 'CAPITAL'} LETTER {w.replace('mbda', 'mda')}"): t
+    for w, t in _LETTERS.items()
+}
 _LETTERS |= dict.fromkeys(("lam", "lambd", "lambda_", "lmbda"), "\\lambda ") | {"eps": "\\epsilon "}
 _SPECIAL = {"\\": r"\backslash ", "^": r"\wedge ", "~": r"\sim ", "<": r"\lt ", ">": r"\gt ", "|": r"\vert "}
 _SPECIAL |= {c: "\\" + c for c in "{}$&#%_"}
@@ -294,7 +306,9 @@ class Latex(Text):
     def _divide(self, x: Value, y: Value) -> Written:
         if ndim_of(x) and not ndim_of(y) and size(x) > 3:
             top, x = x.args if _is(x, "multiply") and not ndim_of(x.args[0]) else (1, x)
-            return rf"\frac{{{self(top)}}}{{{self(y)}}}\," + self(x, SIGN if self(x).startswith("-") else PRODUCT), PRODUCT
+            return rf"\frac{{{self(top)}}}{{{self(y)}}}\," + self(
+                x, SIGN if self(x).startswith("-") else PRODUCT
+            ), PRODUCT
         return rf"\frac{{{self(x)}}}{{{self(y)}}}", POWER
 
     def _power(self, x: Value, y: Value) -> Written:

@@ -1,6 +1,18 @@
 """Layers and losses."""
 
-from .layers import Dropout, Embedding, LayerNorm, Linear, LogSoftmax, ReLU, Sequential, Sigmoid, Softmax, Softplus, Tanh
+from .layers import (
+    Dropout,
+    Embedding,
+    LayerNorm,
+    Linear,
+    LogSoftmax,
+    ReLU,
+    Sequential,
+    Sigmoid,
+    Softmax,
+    Softplus,
+    Tanh,
+)
 from .losses import binary_cross_entropy, binary_cross_entropy_with_logits, cross_entropy, mse, one_hot
 from .module import Module
 

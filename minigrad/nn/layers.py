@@ -20,7 +20,9 @@ from .module import Module
 class Linear(Module):
     """`x @ weight + bias`, with `weight` of shape (in_features, out_features), Glorot-uniform, and a zero bias."""
 
-    def __init__(self, in_features: int, out_features: int, bias: bool = True, *, seed: Seed = None, dtype: DTypeLike = float) -> None:
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, *, seed: Seed = None, dtype: DTypeLike = float
+    ) -> None:
         bound = math.sqrt(6 / (in_features + out_features))
         self.weight = parameter(generator(seed).uniform(-bound, bound, (in_features, out_features)).astype(dtype))
         self.bias = parameter(np.zeros(out_features, dtype)) if bias else None
@@ -62,7 +64,10 @@ class LayerNorm(Module):
 
     def __init__(self, normalized_shape: int | tuple[int, ...], eps: float = 1e-5, *, dtype: DTypeLike = float) -> None:
         self.eps = eps
-        self.weight, self.bias = parameter(np.ones(normalized_shape, dtype)), parameter(np.zeros(normalized_shape, dtype))
+        self.weight, self.bias = (
+            parameter(np.ones(normalized_shape, dtype)),
+            parameter(np.zeros(normalized_shape, dtype)),
+        )
 
     def forward(self, x: Value) -> Any:
         x, axes = as_array(x), tuple(range(-self.weight.ndim, 0))
@@ -123,7 +128,9 @@ class Sequential(Module):
     def __init__(self, *layers: Callable[[Any], Any]) -> None:
         for layer in layers:
             if isinstance(layer, type) or not callable(layer):
-                raise TypeError(f"Sequential takes layers one by one, as in Sequential(Linear(2, 1), ReLU()), not {layer!r}")
+                raise TypeError(
+                    f"Sequential takes layers one by one, as in Sequential(Linear(2, 1), ReLU()), not {layer!r}"
+                )
         self.layers = list(layers)
 
     def forward(self, x: Value) -> Any:

@@ -22,7 +22,12 @@ def _require(ok: Value, values: Value, what: str, rule: str) -> None:
 def checked_labels(labels: Value, classes: int, what: str = "label") -> Value:
     labels = as_array(labels)
     ok = (labels >= 0) & (labels < classes)
-    _require(ok & (labels == np.floor(labels)) if labels.dtype.kind == "f" else ok, labels, what, f"a whole number from 0 to {classes - 1}")
+    _require(
+        ok & (labels == np.floor(labels)) if labels.dtype.kind == "f" else ok,
+        labels,
+        what,
+        f"a whole number from 0 to {classes - 1}",
+    )
     return labels if labels.dtype.kind in "iu" else labels.astype(int)
 
 
@@ -33,7 +38,9 @@ def _checked_probabilities(p: Value, what: str, hint: str = "") -> None:
 def _paired(prediction: Value, target: Value) -> tuple[Value, Value]:
     prediction, target = as_array(prediction), as_array(target)
     if prediction.shape != target.shape:
-        raise ValueError(f"the prediction has shape {prediction.shape} but the target has shape {target.shape}; reshape one to match")
+        raise ValueError(
+            f"the prediction has shape {prediction.shape} but the target has shape {target.shape}; reshape one to match"
+        )
     prediction = prediction if prediction.dtype.kind == "f" else prediction.astype(float)
     return prediction, target if target.dtype == prediction.dtype else target.astype(prediction.dtype)
 
@@ -65,7 +72,9 @@ def cross_entropy(logits: Value, labels: Value, weight: Value = None, reduction:
         chosen = one_hot(labels, logs.shape[-1], bool)
         terms = gate(logs, chosen)
     else:
-        raise ValueError(f"logits of shape {logs.shape} need labels of shape {logs.shape[:-1]} or {logs.shape}, not {labels.shape}")
+        raise ValueError(
+            f"logits of shape {logs.shape} need labels of shape {logs.shape[:-1]} or {logs.shape}, not {labels.shape}"
+        )
     if weight is None:
         return -_reduced(terms.sum(-1), reduction)
     weight = as_array(weight).astype(logs.dtype)

@@ -18,7 +18,15 @@ def members(root: Any, kind: type) -> dict[str, Any]:
         seen.add(id(item))
         if isinstance(item, kind):
             found[name] = item
-        parts = item._parts() if isinstance(item, Module) else item.items() if isinstance(item, dict) else enumerate(item) if isinstance(item, list | tuple) else ()
+        parts = (
+            item._parts()
+            if isinstance(item, Module)
+            else item.items()
+            if isinstance(item, dict)
+            else enumerate(item)
+            if isinstance(item, list | tuple)
+            else ()
+        )
         for key, part in parts:
             visit(f"{name}.{key}" if name else str(key), part)
 
@@ -35,7 +43,9 @@ def checked_state(tensors: Mapping[str, Tensor], state: Mapping[str, Value]) -> 
     """Each tensor with its new value, once all of them are known to fit."""
     missing, extra = [name for name in tensors if name not in state], [name for name in state if name not in tensors]
     if missing or extra:
-        faults = [f"has no value for {missing}"] * bool(missing) + [f"has values for {extra}, which do not exist here"] * bool(extra)
+        faults = [f"has no value for {missing}"] * bool(missing) + [
+            f"has values for {extra}, which do not exist here"
+        ] * bool(extra)
         raise ValueError(f"the saved state {' and '.join(faults)}")
     pairs = [(t, as_array(state[name])) for name, t in tensors.items()]
     for name, (t, value) in zip(tensors, pairs):
@@ -95,5 +105,9 @@ class Module:
             t.grad = None
 
     def __repr__(self) -> str:
-        shown = [f"{k}={v.shape if isinstance(v, Tensor) else v!r}" for k, v in self._parts() if isinstance(v, Tensor | Module | int | float) and k != "training"]
+        shown = [
+            f"{k}={v.shape if isinstance(v, Tensor) else v!r}"
+            for k, v in self._parts()
+            if isinstance(v, Tensor | Module | int | float) and k != "training"
+        ]
         return f"{type(self).__name__}({', '.join(shown)})"

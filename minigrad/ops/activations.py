@@ -29,7 +29,9 @@ def _softplus(x: Value) -> Value:
 sigmoid = define("sigmoid", _sigmoid, lambda g, out, x: g * out * sigmoid(-x), kind="elementwise")
 softplus = define("softplus", _softplus, lambda g, out, x: g * -np.expm1(-out), kind="elementwise")
 log_sigmoid = define("log_sigmoid", lambda x: -_softplus(-x), lambda g, out, x: g * -np.expm1(out), kind="elementwise")
-log1m_sigmoid = define("log1m_sigmoid", lambda x: -_softplus(x), lambda g, out, x: g * np.expm1(out), kind="elementwise")
+log1m_sigmoid = define(
+    "log1m_sigmoid", lambda x: -_softplus(x), lambda g, out, x: g * np.expm1(out), kind="elementwise"
+)
 # log(1 + exp(-|x|)). Its kink at 0 cancels that of maximum(x, 0), to every order.
 softplus_tail = define(
     "softplus_tail",

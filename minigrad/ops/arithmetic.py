@@ -9,9 +9,7 @@ from .base import NUMPY, Value, as_array, define, implements, ufunc
 add = ufunc(np.add, lambda g, out, x, y: g, lambda g, out, x, y: g, forward=operator.add, reads=False)
 subtract = ufunc(np.subtract, lambda g, out, x, y: g, lambda g, out, x, y: -g, forward=operator.sub, reads=False)
 multiply = ufunc(np.multiply, lambda g, out, x, y: g * y, lambda g, out, x, y: g * x, forward=operator.mul)
-divide = ufunc(
-    np.divide, lambda g, out, x, y: g / y, lambda g, out, x, y: -g * out / y, forward=operator.truediv
-)
+divide = ufunc(np.divide, lambda g, out, x, y: g / y, lambda g, out, x, y: -g * out / y, forward=operator.truediv)
 negative = ufunc(np.negative, lambda g, out, x: -g, forward=operator.neg)
 identity = ufunc(np.positive, lambda g, out, x: g, forward=lambda x: x)
 square = ufunc(np.square, lambda g, out, x: 2 * (g * x))

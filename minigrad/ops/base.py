@@ -72,9 +72,7 @@ def define(name: str, forward: Function, *rules: Function | None, kind: str = "o
 
 def ufunc(function: Any, *rules: Function | None, forward: Function | None = None, reads: bool = True) -> Op:
     """Declare the op behind an elementwise NumPy function."""
-    NUMPY[function] = op = define(
-        function.__name__, forward or function, *rules, kind="elementwise", reads=reads
-    )
+    NUMPY[function] = op = define(function.__name__, forward or function, *rules, kind="elementwise", reads=reads)
     op.ufunc = function
     return op
 

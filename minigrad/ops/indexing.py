@@ -82,9 +82,7 @@ scatter = define(
     _scatter,
     lambda g, out, x, shape, *where: gather(g, *where),
 )
-overwrite = define(
-    "overwrite", _overwrite, lambda g, out, x, value, *where: overwrite(g, 0, *where), _written_rule
-)
+overwrite = define("overwrite", _overwrite, lambda g, out, x, value, *where: overwrite(g, 0, *where), _written_rule)
 
 
 def getitem(x: Value, key: Value) -> Value:

@@ -161,7 +161,9 @@ def _singular_vector_rule(g: Value, out: Value, a: Value) -> Value:
 
 def _require_zero(g: Value) -> Value:
     if np.any(g):
-        raise ValueError("the extra singular vectors of a non-square matrix have no derivative; pass full_matrices=False")
+        raise ValueError(
+            "the extra singular vectors of a non-square matrix have no derivative; pass full_matrices=False"
+        )
     return g.dtype.type(0)
 
 

@@ -95,7 +95,9 @@ def in_blocks(function: Function, *args: Value) -> Value:
     """`function(*args)` for a function that goes `by_rows`. Its temporary arrays then stay in the cache."""
     shape = np.broadcast_shapes(*[getattr(arg, "shape", ()) for arg in args])
     split = [getattr(arg, "ndim", 0) == len(shape) and len(arg) > 1 for arg in args]
-    if shape[0] < 16 or any(is_split and abs(arg.strides[0]) < abs(arg.strides[-1]) for arg, is_split in zip(args, split)):
+    if shape[0] < 16 or any(
+        is_split and abs(arg.strides[0]) < abs(arg.strides[-1]) for arg, is_split in zip(args, split)
+    ):
         return function(*args)
 
     # NumPy is slow along a short last axis, so a block that is reduced along one is stored column by column.

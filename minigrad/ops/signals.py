@@ -106,7 +106,11 @@ overlaps = define(
 def convolve(a: Value, v: Value, mode: str = "full") -> Value:
     a, v = np.atleast_1d(as_array(a)), np.atleast_1d(as_array(v))
     short, long = sorted((len(a), len(v)))
-    kept = {"full": slice(None), "same": slice((short - 1) // 2, (short - 1) // 2 + long), "valid": slice(short - 1, long)}
+    kept = {
+        "full": slice(None),
+        "same": slice((short - 1) // 2, (short - 1) // 2 + long),
+        "valid": slice(short - 1, long),
+    }
     if mode not in kept:
         raise refuse("mode", mode)
     return convolution(a, v)[kept[mode]]

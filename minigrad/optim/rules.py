@@ -18,11 +18,25 @@ class SGD(Optimizer):
     """Gradient descent, with momentum, Nesterov's momentum and weight decay."""
 
     def __init__(
-        self, params: Any, lr: float = 1e-3, momentum: float = 0, dampening: float = 0, weight_decay: float = 0, nesterov: bool = False
+        self,
+        params: Any,
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
     ) -> None:
         if nesterov and (not momentum or dampening):
             raise ValueError("nesterov=True needs a momentum above 0 and no dampening")
-        super().__init__(params, ["velocity"], lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay, nesterov=nesterov)
+        super().__init__(
+            params,
+            ["velocity"],
+            lr=lr,
+            momentum=momentum,
+            dampening=dampening,
+            weight_decay=weight_decay,
+            nesterov=nesterov,
+        )
 
     def update(self, p: Value, g: Value, state: State, settings: Settings) -> Value:
         g, momentum = _with_decay(p, g, settings), settings["momentum"]
@@ -37,7 +51,13 @@ class Adam(Optimizer):
     """Steps scaled by running averages of the gradient and of its square."""
 
     def __init__(
-        self, params: Any, lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8, weight_decay: float = 0, amsgrad: bool = False
+        self,
+        params: Any,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
     ) -> None:
         moments = ["mean", "square"] + ["peak"] * amsgrad
         super().__init__(params, moments, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
@@ -58,19 +78,34 @@ class AdamW(Adam):
     """Adam whose weight decay shrinks the parameter directly, and stays out of the averages."""
 
     def __init__(
-        self, params: Any, lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8, weight_decay: float = 0.01, amsgrad: bool = False
+        self,
+        params: Any,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+        amsgrad: bool = False,
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad)
 
     def update(self, p: Value, g: Value, state: State, settings: Settings) -> Value:
-        return super().update(p * (1 - settings["lr"] * settings["weight_decay"]), g, state, settings | {"weight_decay": 0})
+        return super().update(
+            p * (1 - settings["lr"] * settings["weight_decay"]), g, state, settings | {"weight_decay": 0}
+        )
 
 
 class RMSprop(Optimizer):
     """Steps scaled by a running average of the squared gradient."""
 
     def __init__(
-        self, params: Any, lr: float = 0.01, alpha: float = 0.99, eps: float = 1e-8, weight_decay: float = 0, momentum: float = 0, centered: bool = False
+        self,
+        params: Any,
+        lr: float = 0.01,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
     ) -> None:
         moments = ["square", "velocity"] + ["mean"] * centered
         super().__init__(params, moments, lr=lr, alpha=alpha, eps=eps, weight_decay=weight_decay, momentum=momentum)
@@ -91,7 +126,13 @@ class Adagrad(Optimizer):
     """Steps scaled by the sum of all the squared gradients so far."""
 
     def __init__(
-        self, params: Any, lr: float = 0.01, lr_decay: float = 0, weight_decay: float = 0, initial_accumulator_value: float = 0, eps: float = 1e-10
+        self,
+        params: Any,
+        lr: float = 0.01,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
     ) -> None:
         super().__init__(params, ["total"], lr=lr, lr_decay=lr_decay, weight_decay=weight_decay, eps=eps)
         for moments in self.state:

@@ -26,7 +26,9 @@ def _covariance(H: Value) -> Value:
     return np.linalg.inv(H * scale) * scale if np.linalg.eigvalsh(H * scale)[0] > 1e-11 else None
 
 
-def minimize(loss: Function, params: Value, args: tuple[Any, ...] = (), method: str | None = None, **options: Any) -> Any:
+def minimize(
+    loss: Function, params: Value, args: tuple[Any, ...] = (), method: str | None = None, **options: Any
+) -> Any:
     """Minimise `loss(params, *args)` from a start that is an array, or a dict, list or tuple of arrays.
 
     The result is SciPy's, with `.x` and `.stderr` in the structure of `params`, and `.cov`. They are standard errors
@@ -41,7 +43,12 @@ def minimize(loss: Function, params: Value, args: tuple[Any, ...] = (), method: 
     start, ends = np.concatenate([np.ravel(x) for x in arrays]).astype(float), np.cumsum([x.size for x in arrays])
 
     def unpack(flat: Value) -> Value:
-        return rebuild(flat[end - x.size : end].reshape(x.shape)[()] if not isinstance(flat, Tensor) else flat[end - x.size : end].reshape(x.shape) for x, end in zip(arrays, ends))
+        return rebuild(
+            flat[end - x.size : end].reshape(x.shape)[()]
+            if not isinstance(flat, Tensor)
+            else flat[end - x.size : end].reshape(x.shape)
+            for x, end in zip(arrays, ends)
+        )
 
     def flat_loss(flat: Value) -> Value:
         return loss(unpack(flat), *args)
@@ -49,11 +56,21 @@ def minimize(loss: Function, params: Value, args: tuple[Any, ...] = (), method: 
     def objective(flat: Value) -> tuple[float, Value]:
         value, slope = value_and_grad(flat_loss)(flat)
         # A trial step may leave the loss's domain; an infinite value sends the solver back.
-        return (value.item(), slope) if np.isfinite(value) and np.isfinite(slope).all() else (np.inf, np.zeros_like(flat))
+        return (
+            (value.item(), slope) if np.isfinite(value) and np.isfinite(slope).all() else (np.inf, np.zeros_like(flat))
+        )
 
     constrained = options.get("bounds") is not None or bool(options.get("constraints"))
     polish = method is None and not constrained and "options" not in options
-    method = method or ("SLSQP" if options.get("constraints") else "L-BFGS-B" if constrained else "trust-exact" if len(start) <= 100 else "trust-ncg")
+    method = method or (
+        "SLSQP"
+        if options.get("constraints")
+        else "L-BFGS-B"
+        if constrained
+        else "trust-exact"
+        if len(start) <= 100
+        else "trust-ncg"
+    )
     if method.lower() in _WITH_HESSIAN:
         options.setdefault("hess", lambda flat: np.nan_to_num(hessian(flat_loss)(flat), posinf=0, neginf=0))
     if method.lower() in _WITH_PRODUCTS:
@@ -65,7 +82,11 @@ def minimize(loss: Function, params: Value, args: tuple[Any, ...] = (), method: 
         with warnings.catch_warnings(action="ignore", category=NonFiniteWarning), np.errstate(all="ignore"):
             fun = objective if uses_gradient else lambda flat: objective(flat)[0]
             result = optimize.minimize(fun, start, jac=uses_gradient or None, method=method, **options)
-            result.cov = _finish(result, objective, hessian(flat_loss), polish, constrained) if len(start) <= MAX_HESSIAN else None
+            result.cov = (
+                _finish(result, objective, hessian(flat_loss), polish, constrained)
+                if len(start) <= MAX_HESSIAN
+                else None
+            )
     if not result.success:
         warn(f"minimize has not converged: {result.message}", RuntimeWarning)
     elif result.cov is None and len(start) <= MAX_HESSIAN:
@@ -89,7 +110,10 @@ def _finish(result: Any, objective: Function, curvature: Function, polish: bool,
             break
         result.x, result.fun, result.jac = result.x - step, value, slope
     if distance > 1e-3 and result.success:
-        result.success, result.message = False, "the loss is flat but still falling; the minimum may lie at infinity, as for separable classes"
+        result.success, result.message = (
+            False,
+            "the loss is flat but still falling; the minimum may lie at infinity, as for separable classes",
+        )
     elif distance < 1e-7 and not result.success:
         result.success, result.status, result.message = True, 0, "Optimization terminated successfully."
     return covariance

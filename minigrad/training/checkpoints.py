@@ -24,7 +24,11 @@ def _generators(model: Any, rng: Generator | None) -> dict[str, Generator]:
 
 
 def save(
-    path: str | os.PathLike[str], model: Any, optimizer: Optimizer | None = None, schedule: Schedule | None = None, rng: Generator | None = None
+    path: str | os.PathLike[str],
+    model: Any,
+    optimizer: Optimizer | None = None,
+    schedule: Schedule | None = None,
+    rng: Generator | None = None,
 ) -> None:
     """Write a model, or a dict or list of tensors, with all that resuming needs. A crash keeps the old file."""
     if not isinstance(path, str | os.PathLike) or not (tensors := state_of(model)):
@@ -71,7 +75,9 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     if header.get("format") != FORMAT:
         raise ValueError("it is not a minigrad checkpoint")
     if header["version"] > VERSION:
-        raise ValueError(f"it has format version {header['version']}, and this minigrad reads up to {VERSION}; upgrade minigrad")
+        raise ValueError(
+            f"it has format version {header['version']}, and this minigrad reads up to {VERSION}; upgrade minigrad"
+        )
     return header, arrays
 
 
@@ -80,18 +86,26 @@ def _under(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
 
 
 def load(
-    path: str | os.PathLike[str], model: Any, optimizer: Optimizer | None = None, schedule: Schedule | None = None, rng: Generator | None = None
+    path: str | os.PathLike[str],
+    model: Any,
+    optimizer: Optimizer | None = None,
+    schedule: Schedule | None = None,
+    rng: Generator | None = None,
 ) -> None:
     """Restore the given objects from a file that `save` wrote. If anything does not fit, nothing is changed."""
     tensors, generators = state_of(model), _generators(model, rng)
-    others: dict[str, Any] = {name: x for name, x in (("optimizer", optimizer), ("schedule", schedule)) if x is not None}
+    others: dict[str, Any] = {
+        name: x for name, x in (("optimizer", optimizer), ("schedule", schedule)) if x is not None
+    }
     try:
         header, arrays = _read(Path(path).expanduser())
         pairs = checked_state(tensors, _under("model/", arrays))
         for name, (t, value) in zip(tensors, pairs):
             if not np.can_cast(value.dtype, t.dtype):
                 raise ValueError(f"{name} is {t.dtype}, which would lose digits of the saved {value.dtype}")
-        if missing := [name for name in others if name not in header] + [name for name in generators if name not in header["random"]]:
+        if missing := [name for name in others if name not in header] + [
+            name for name in generators if name not in header["random"]
+        ]:
             raise ValueError(f"it was saved without {' and '.join(missing)}")
         if optimizer is not None:
             count = sum(group["params"] for group in header["optimizer"]["groups"])

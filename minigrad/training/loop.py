@@ -102,7 +102,11 @@ def fit(
         with tqdm(range(epochs), unit="epoch", disable=None if progress else True) as bar:
             for _ in bar:
                 set_training(True)
-                order = seed if whole or isinstance(seed, np.random.Generator) else np.random.default_rng([optimizer.seed, optimizer.epochs])
+                order = (
+                    seed
+                    if whole or isinstance(seed, np.random.Generator)
+                    else np.random.default_rng([optimizer.seed, optimizer.epochs])
+                )
                 parts = whole or batches(*data, batch_size=batch_size, shuffle=shuffle, seed=order)
                 scores = _averages(run, parts, metrics)
                 if held_out:

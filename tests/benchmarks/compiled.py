@@ -85,7 +85,9 @@ def torch_compile(model):
 
     if model.unrolled or model.task == "adam":
         return None  # It takes minutes to compile a long loop, and its call alone costs more than a small step.
-    both = torch.func.grad_and_value(partial(model.best or model.loss, libraries.torch()), tuple(range(len(model.params))))
+    both = torch.func.grad_and_value(
+        partial(model.best or model.loss, libraries.torch()), tuple(range(len(model.params)))
+    )
     compiled, args = torch.compile(both, dynamic=False), [torch.tensor(a) for a in model.params + model.data]
     torch._dynamo.reset()
     return lambda: compiled(*args)[::-1]
@@ -97,7 +99,9 @@ def pytensor_function(model):
 
     data = [pt.tensor(dtype=a.dtype, shape=a.shape) for a in model.data]
     stepped = model.task == "adam"
-    params = [pytensor.shared(a, shape=a.shape) if stepped else pt.tensor(dtype=a.dtype, shape=a.shape) for a in model.params]
+    params = [
+        pytensor.shared(a, shape=a.shape) if stepped else pt.tensor(dtype=a.dtype, shape=a.shape) for a in model.params
+    ]
     loss = (model.best or model.loss)(libraries.pytensor(), *params, *data)
     grads = pytensor.grad(loss, params)
     if not stepped:
@@ -114,7 +118,11 @@ def by_hand(model):
         loss, grads = model.by_hand(*params, *model.data)
         return loss, (*adam(params, grads, means, squares, t, np.sqrt), t + 1)
 
-    return stepping(step, model.params, np.zeros_like, 1) if model.task == "adam" else partial(model.by_hand, *model.params, *model.data)
+    return (
+        stepping(step, model.params, np.zeros_like, 1)
+        if model.task == "adam"
+        else partial(model.by_hand, *model.params, *model.data)
+    )
 
 
 if __name__ == "__main__":

@@ -49,7 +49,9 @@ def hips_autograd(model):
     if model.task != "gradient":
         derivative = getattr(autograd, model.task)(lambda x: model.loss(xp, x, *model.data))
         return lambda: derivative(*model.params)
-    both = autograd.value_and_grad(lambda *params: model.loss(xp, *params, *model.data), tuple(range(len(model.params))))
+    both = autograd.value_and_grad(
+        lambda *params: model.loss(xp, *params, *model.data), tuple(range(len(model.params)))
+    )
     return lambda: both(*model.params)
 
 

@@ -49,10 +49,14 @@ def jax():
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    return _names(jax.numpy, **{n: getattr(jax.nn, n) for n in ("sigmoid", "relu", "softplus", "softmax", "log_softmax")})
+    return _names(
+        jax.numpy, **{n: getattr(jax.nn, n) for n in ("sigmoid", "relu", "softplus", "softmax", "log_softmax")}
+    )
 
 
 def pytensor():
     import pytensor.tensor as pt
 
-    return _names(pt, softplus=pt.softplus, relu=lambda z: pt.maximum(z, 0), log_softmax=lambda z: pt.special.log_softmax(z, -1))
+    return _names(
+        pt, softplus=pt.softplus, relu=lambda z: pt.maximum(z, 0), log_softmax=lambda z: pt.special.log_softmax(z, -1)
+    )

@@ -88,7 +88,12 @@ def network(m, n, hidden, classes, dtype=np.float32, task="gradient"):
         dH = (dZ @ W2.T) * (H > 0)
         return value, (X.T @ dH, dH.sum(0), H.T @ dZ, dZ.sum(0))
 
-    params = rng.normal(size=(n, hidden)) / n**0.5, np.zeros(hidden), rng.normal(size=(hidden, classes)) / hidden**0.5, np.zeros(classes)
+    params = (
+        rng.normal(size=(n, hidden)) / n**0.5,
+        np.zeros(hidden),
+        rng.normal(size=(hidden, classes)) / hidden**0.5,
+        np.zeros(classes),
+    )
     data = rng.normal(size=(m, n)), np.eye(classes)[rng.integers(classes, size=m)]
     return Model(
         lambda xp, W1, b1, W2, b2, X, Y: -xp.sum(Y * xp.log(xp.softmax(xp.relu(X @ W1 + b1) @ W2 + b2))) / m,
@@ -115,7 +120,9 @@ def rosenbrock(n, task="gradient"):
 
 def residuals(m, n):
     rng = np.random.default_rng(0)
-    return Model(lambda xp, w, X: xp.tanh(X @ w), (rng.normal(size=n) / n,), (rng.normal(size=(m, n)),), task="jacobian")
+    return Model(
+        lambda xp, w, X: xp.tanh(X @ w), (rng.normal(size=n) / n,), (rng.normal(size=(m, n)),), task="jacobian"
+    )
 
 
 def poisson(m, n):
@@ -144,7 +151,9 @@ def curve_fit(m):
         bump = np.exp(-(d * d) / p[2])
         r = p[0] * bump + p[3] - y
         s = r * bump * d
-        return r @ r / m, (np.array([r @ bump, 2 * p[0] / p[2] * s.sum(), p[0] / p[2] ** 2 * (s @ d), r.sum()]) * 2 / m,)
+        return r @ r / m, (
+            np.array([r @ bump, 2 * p[0] / p[2] * s.sum(), p[0] / p[2] ** 2 * (s @ d), r.sum()]) * 2 / m,
+        )
 
     return Model(loss, (np.array([1.0, 0.2, 0.7, 0.1]),), (rng.normal(size=m), rng.normal(size=m)), by_hand=by_hand)
 
