@@ -118,7 +118,8 @@ def record(op: Op, *operands: Value) -> Node:
     tape = now and now.tape
     if tape:
         operands = tape.admit(op, operands)
-    args, parents = [], []
+    args: list[Value] = []
+    parents: list[Any] = []
     needs = watched = plain = False
     size = 0
     for operand in operands:
@@ -200,7 +201,8 @@ def is_frozen(array: Value) -> bool:
 
 
 def freeze(value: Value) -> Value:
-    array = value = np.asarray(value)
+    value = np.asarray(value)
+    array: Any = value
     while isinstance(array, np.ndarray):
         array.flags.writeable = False
         array = array.base

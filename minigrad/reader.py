@@ -61,7 +61,7 @@ class Token(NamedTuple):
 
 def _readings(word: str, names: set[str]) -> list[list[str]]:
     """Up to two ways to spell a word as known names side by side."""
-    ways: list[list[list[str]]] = [[[]]] + [[] for _ in word]
+    ways: list[list[list[str]]] = [[[]], *([] for _ in word)]
     for end in range(1, len(word) + 1):
         ways[end] = [[*way, n] for n in sorted(names) if word.endswith(n, 0, end) for way in ways[end - len(n)]][:2]
     return ways[-1]

@@ -95,7 +95,7 @@ class Search(Note):
                 self.skip_twin(a, b)
 
     def negated(self, x: Node) -> Node:
-        return self.open(x)[0] if _is(x, negative) else record(negative, x)  # type: ignore[no-any-return]
+        return self.open(x)[0] if _is(x, negative) else record(negative, x)
 
     def cdf(self, x: Value) -> tuple[Op, Node] | None:
         """(cdf, z) such that x = cdf(z), for a sigmoid or a normal CDF that may be moved or taken from 1."""
@@ -275,7 +275,7 @@ class Search(Note):
     def sum(self, left: Value, right: Value) -> Node | None:
         for ramp, tail in ((left, right), (right, left)):
             if _is(tail, softplus_tail) and _is(ramp, relu) and _same(ramp.parents[0], tail.parents[0]):
-                self.skip_twin(*self.open(ramp), tail.parents[0])
+                self.skip_twin(self.open(ramp)[0], tail.parents[0])
                 return record(softplus, *self.open(tail))
         return None
 
@@ -319,7 +319,7 @@ def _log_mean(logs: Node, axis: tuple[int, ...], keepdims: bool) -> Node:
 
 
 # log(op(x, ...)), given log(x).
-_OF_ONE: dict[Op, Callable[..., Node]] = {
+_OF_ONE: dict[Op, Any] = {
     summed: lambda logs, *settings: record(logsumexp, logs, *settings),
     averaged: _log_mean,
     product: lambda logs, *settings: record(summed, logs, *settings),

@@ -1,17 +1,17 @@
-"""The tensor: a handle on one node of the graph, with the operators and methods of an ndarray."""
+"""The tensor: a handle on one node of the graph, with its operators, gradients and updates."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import _GeneratorContextManager
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import stable  # noqa: F401  (importing it attaches the identities to their ops)
+from .arraylike import Array, ArrayLike
 from .backward import differentiate
 from .careful import View
 from .diagnostics import check_broadcast
-from .dispatch import call_function, call_ufunc
-from .lifetime import deposit, intermediate_gradient, is_settled, released
+from .lifetime import deposit, intermediate_gradient, released
 from .node import (
     Node,
     Variable,
@@ -25,11 +25,10 @@ from .node import (
     record,
     recording,
 )
-from .ops import arithmetic, indexing, products, shapes
-from .ops.base import NUMPY, OPS, Op, Recorder, Shape, Value, as_array
+from .ops import arithmetic, indexing, products
+from .ops.base import Op, Value, as_array
 from .ops.parallel import LARGE
 
-Array = NDArray[Any]
 _SETTINGS = {int, float, bool, type(None), np.float64, np.float32, products.Sparse}
 _new = object.__new__
 
@@ -42,7 +41,7 @@ def wrap(node: Node) -> "Tensor":
 
 def node_of(handle: "Tensor") -> Node:
     now = mode()
-    return handle._node if now is None or now.tape is None else now.tape.node_of(handle)  # type: ignore[no-any-return]
+    return handle._node if now is None or now.tape is None else now.tape.node_of(handle)
 
 
 def apply(op: Op, *args: Value) -> Value:
@@ -77,6 +76,8 @@ def _operator(op: Op, reflected: bool = False) -> Callable[["Tensor", Value], "T
     forward = op.forward
 
     def method(self: "Tensor", other: Value) -> "Tensor":
+        args: Any
+        parents: Any
         left, kind = self._node, type(other)
         x = left.value
         if kind is Tensor:
@@ -129,23 +130,11 @@ def _update_operand(value: Value) -> Value:
     return value._operand() if type(value) is Tensor else value
 
 
-def _method(function: Any) -> Callable[..., "Tensor"]:
-    found = NUMPY[function]
-    return (lambda self: apply(found, self)) if isinstance(found, Op) else found
-
-
-def _discrete(name: str) -> Callable[..., Any]:
-    return lambda self, *others: apply(OPS[name], self, *others)
-
-
-class Tensor(Recorder):
+class Tensor(ArrayLike):
     """An array that records what is computed from it. Make one with `tensor` or `parameter`."""
 
-    __slots__ = ("_node",)
-    _node: Node
+    __slots__ = ()
     _apply = staticmethod(apply)
-    __pandas_priority__ = 5000  # A frame on the left of an operator hands over to the tensor.
-    __array_priority__ = 5000  # So does a sparse matrix.
 
     def __init__(self, data: Value, requires_grad: bool = False, name: str | None = None) -> None:
         data = as_array(data)
@@ -160,37 +149,6 @@ class Tensor(Recorder):
         if name is not None:
             self.named(name)
 
-    # Reading
-
-    @property
-    def shape(self) -> Shape:
-        return self._node.value.shape  # type: ignore[no-any-return]
-
-    @property
-    def ndim(self) -> int:
-        return self._node.value.ndim  # type: ignore[no-any-return]
-
-    @property
-    def size(self) -> int:
-        return self._node.value.size  # type: ignore[no-any-return]
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._node.value.dtype  # type: ignore[no-any-return]
-
-    @property
-    def name(self) -> str | None:
-        return self._node.note and self._node.note.name  # type: ignore[no-any-return]
-
-    def named(self, name: str) -> Self:
-        """Set the name that pictures and formulas use, and return the tensor."""
-        self._node.annotate().name = str(name)
-        return self
-
-    def _read(self) -> Value:
-        tape = current_tape()
-        return tape.read(tape.node_of(self)) if tape else self._node.value
-
     def _operand(self) -> Value:
         """The value for an unrecorded computation: an array, or while tracing a tensor that stands for it."""
         return self.detach() if current_tape() else self._node.value
@@ -204,80 +162,9 @@ class Tensor(Recorder):
     def data(self, value: Value) -> None:
         raise AttributeError(".data is read-only; use `t -= step` or t.assign(value)")
 
-    def numpy(self) -> Array:
-        """A copy of the value, with no gradient."""
-        return np.array(self._read())
-
-    def item(self) -> Any:
-        """The value of a one-entry tensor, as a Python number."""
-        return self._read().item()
-
-    def tolist(self) -> Any:
-        return self._read().tolist()
-
     def detach(self) -> "Tensor":
         """The same value as a constant: no gradient flows through it."""
-        return apply(arithmetic.detach, self) if current_tape() else wrap(leaf(self._node.value))  # type: ignore[no-any-return]
-
-    def _convert(self) -> Value:
-        """The value, for code that would drop the gradient without saying so."""
-        value, node = self._read(), self._node
-        if node.needs and is_recording():
-            if not is_settled(node):
-                raise TypeError(
-                    "this would turn a tensor into a plain number or array and cut its gradient. To keep the gradient "
-                    "use np.exp(t) for math.exp(t), mg.matmul(X, t) for X.dot(t) or a sparse or pandas X @ t, "
-                    "np.stack([...]) for np.array([...]), and "
-                    "mg.tensor(A) for an array A that t goes into. For the value alone use t.item() or t.numpy()"
-                )
-            node.annotate().converted = True
-        return value
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return (
-            np.array(self._convert(), dtype, copy=True if copy is None else copy)
-            if copy is not False
-            else freeze(self._convert())
-        )
-
-    def __float__(self) -> float:
-        return float(self._convert().item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __index__(self) -> int:
-        if self.ndim or self.dtype.kind not in "iu":
-            raise TypeError("only a tensor that holds one integer can be an index; for more use t.numpy()")
-        return int(self)
-
-    def __bool__(self) -> bool:
-        return bool(self._read())
-
-    def __format__(self, spec: str) -> str:
-        return format(self.item() if self.size == 1 else self._read(), spec) if spec else str(self)
-
-    def __round__(self, digits: int | None = None) -> Any:
-        return round(self.item(), digits)
-
-    def __repr__(self) -> str:
-        kind = "parameter" if self.is_parameter else "tensor"
-        traced = current_tape() is not None
-        parts = [
-            f"<traced {self.shape}>" if traced else np.array2string(self.numpy(), separator=", ", prefix=kind + "(")
-        ]
-        parts += [f"dtype={self.dtype}"] * (self.dtype.name not in ("float64", "int64", "bool"))
-        parts += [f"name={self.name!r}"] * (self.name is not None)
-        parts += ["requires_grad=True"] * (self._node.needs and kind == "tensor")
-        return f"{kind}({', '.join(parts)})"
-
-    def __len__(self) -> int:
-        if not self.ndim:
-            raise TypeError("a 0-d tensor is one number: it has no length and cannot be iterated over")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator["Tensor"]:
-        return map(self.copy().__getitem__ if self.is_parameter else wrap(node_of(self)).__getitem__, range(len(self)))
+        return apply(arithmetic.detach, self) if current_tape() else wrap(leaf(self._node.value))
 
     def __reduce__(self) -> tuple[Any, ...]:
         node = self._node
@@ -291,10 +178,6 @@ class Tensor(Recorder):
         return _restore(*self.__reduce__()[1]) if self.is_parameter else wrap(node_of(self))
 
     # Gradients
-
-    @property
-    def is_parameter(self) -> bool:
-        return type(self._node.note) is Variable
 
     @property
     def requires_grad(self) -> bool:
@@ -325,7 +208,7 @@ class Tensor(Recorder):
             value = value.detach().astype(self.dtype)._operand() if type(value) is Tensor else value.astype(self.dtype)
         variable.grad, variable.changed, variable.applied = value, False, False
 
-    def backward(self, grad: ArrayLike | None = None) -> None:
+    def backward(self, grad: Value = None) -> None:
         """Add the gradient of this tensor to the `.grad` of each parameter that it was computed from."""
         root = node_of(self)
         seed = seed_for(root, grad)
@@ -381,12 +264,8 @@ class Tensor(Recorder):
         else:
             self._point_at(node_of(indexing.setitem(self, key, self._storable(value))))
 
-    # NumPy
-
-    __array_ufunc__ = call_ufunc
-    __array_function__ = call_function
-    __hash__ = object.__hash__
-    __getitem__: Callable[["Tensor", Any], "Tensor"] = indexing.getitem
+    def sort(self, axis: int = -1) -> None:
+        self.assign(indexing.sort(self._operand() if self.is_parameter else self, axis))
 
     __add__, __radd__, __iadd__ = _operators(arithmetic.add)
     __sub__, __rsub__, __isub__ = _operators(arithmetic.subtract)
@@ -395,47 +274,6 @@ class Tensor(Recorder):
     __pow__, __rpow__, __ipow__ = _operators(arithmetic.power)
     __mod__, __rmod__, __imod__ = _operators(arithmetic.remainder)
     __matmul__, __rmatmul__, __imatmul__ = _operators(products.matmul)
-    __neg__, __pos__, __abs__, copy = map(_method, (np.negative, np.positive, np.absolute, np.copy))
-    __lt__, __le__, __gt__, __ge__ = map(_discrete, ("less", "less_equal", "greater", "greater_equal"))
-    __and__, __or__, __xor__, __invert__ = map(_discrete, ("bitwise_and", "bitwise_or", "bitwise_xor", "invert"))
-    __rand__, __ror__, __rxor__, __floordiv__ = __and__, __or__, __xor__, _discrete("floor_divide")
-
-    def __rfloordiv__(self, other: Value) -> Any:
-        return np.floor_divide(other, self)
-
-    def __eq__(self, other: object) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else np.equal(self, other)  # type: ignore[call-overload]
-
-    def __ne__(self, other: object) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else np.not_equal(self, other)  # type: ignore[call-overload]
-
-    sum, mean, prod, max, min, var, std = map(_method, (np.sum, np.mean, np.prod, np.max, np.min, np.var, np.std))
-    cumsum, cumprod, clip, dot, trace = map(_method, (np.cumsum, np.cumprod, np.clip, np.dot, np.trace))
-    ravel, flatten, squeeze, swapaxes = map(_method, (np.ravel, np.ravel, np.squeeze, np.swapaxes))
-    take, repeat, diagonal, astype, conj = map(_method, (np.take, np.repeat, np.diagonal, np.astype, np.conjugate))
-    argmax, argmin, argsort, nonzero = map(_method, (np.argmax, np.argmin, np.argsort, np.nonzero))
-    all, any, round = map(_method, (np.all, np.any, np.round))
-
-    def reshape(self, *shape: Value, order: str = "C") -> "Tensor":
-        return shapes.reshape(self, shape[0] if len(shape) == 1 else shape, order)  # type: ignore[no-any-return]
-
-    def transpose(self, *axes: Value) -> "Tensor":
-        return shapes.transpose(self, axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes or None)  # type: ignore[no-any-return]
-
-    def sort(self, axis: int = -1) -> None:
-        self.assign(indexing.sort(self._operand() if self.is_parameter else self, axis))
-
-    @property
-    def T(self) -> "Tensor":
-        return self.transpose()
-
-    @property
-    def mT(self) -> "Tensor":
-        return self.swapaxes(-1, -2)
-
-    @property
-    def real(self) -> "Tensor":
-        return self
 
 
 def _parameter_node(value: Value, variable: Variable) -> Node:
@@ -497,6 +335,6 @@ def parameter(data: Value, name: str | None = None) -> Tensor:
     return Tensor(data, True, name)
 
 
-def no_grad() -> Any:
+def no_grad() -> _GeneratorContextManager[None]:
     """A context manager or decorator inside which this thread records nothing."""
     return recording(False)

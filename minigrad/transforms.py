@@ -13,7 +13,7 @@ from .diagnostics import key_of
 from .lifetime import as_gradient, view_reaching
 from .node import Node, Variable, ancestors, current_tape, is_finite, is_recording, leaf, mode, own, recording
 from .ops.arithmetic import identity
-from .ops.base import OPS, Function, Shape, Value, as_array
+from .ops.base import Function, Shape, Value, as_array
 from .tensor import Tensor, node_of, seed_and_view, seed_for, wrap
 from .trees import flatten
 
@@ -57,7 +57,7 @@ def gradients(y: Tensor, wrt: Any, create_graph: bool = False) -> Any:
     for target in targets:
         if target not in found:
             found[target] = _pull(root, seed, [target], create_graph, view_reaching(target))[0]
-    results = []
+    results: list[Any] = []
     for target in targets:
         first, *others = (found[node] for node in versions[key_of(target)])
         total = sum(others, first)
@@ -294,7 +294,7 @@ def _jacobian(call: _Call) -> Value:
     roots, like_outputs = call.outputs()
     graph, inputs = _find_nesting(call, roots), call.inputs
     # A user's rule need not be traceable, and a recorded sweep costs several plain ones.
-    builtin = all(node.op is None or OPS.get(node.op.name) is node.op for node in graph)
+    builtin = all(node.op is None or node.op.is_builtin for node in graph)
     together = builtin and not call.nested and not current_tape()
     ins, outs = ([node.value.shape for node in nodes] for nodes in (inputs, roots))
     if sum(map(prod, outs)) <= sum(map(prod, ins)) or not builtin and sum(map(prod, outs)) <= 64:

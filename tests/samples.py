@@ -142,7 +142,8 @@ SAMPLES = [
     *[row(f"np.{name}([x, y])", *shapes) for name in ("hstack", "vstack", "dstack", "column_stack", "block")
       for shapes in ((V, V), (M, M))],
     row("flat(np.append(x, y), np.block([[x, x], [y, y]]), *np.unstack(x, axis=1))", M, V),
-    row("flat(*np.split(x, 2, -1), *np.array_split(x, 2, 1), *np.hsplit(x, [1, 5]), *np.vsplit(x, 2), *np.dsplit(x, 4))", T),
+    row("flat(*np.split(x, 2, -1), *np.array_split(x, 2, 1))", T),
+    row("flat(*np.hsplit(x, [1, 5]), *np.vsplit(x, 2), *np.dsplit(x, 4))", T),
     row("np.pad(x, ((1, 0), (2, 1)), constant_values=((1, 2), (3, 4)))", M),
     *[row(f"np.pad(x, (1, 4), {mode!r})", M) for mode in ("constant", "edge", "reflect", "symmetric", "wrap")],
     # Signals

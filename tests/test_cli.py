@@ -18,11 +18,20 @@ def test_the_main_job(tmp_path):
 
 @pytest.mark.parametrize(
     "words",
-    [["3*(a+b*c)", *ABC], ["J = 3×(a − −b·c)", *ABC], ["u = bc; v = a + u; J = 3v;", *ABC], ["J(a, b, c) = 3a + 3 b c", *ABC],
-     ["3(a + bc)", "a", "=", "5,", "b=6/2", "c=", "2"], ["a=5; b=3; c=2; J = 3(a+bc)"], ["-3(-a - bc)", *ABC],
-     ["3a + c√(9b²)", *ABC],
-     ["3(a + ln(e^(bc)))", *ABC], ["3a + 3b*w[1] + 0sum(w)", "a=5", "b=3", "w=[1,", "2]"], ["3(a + b*np.abs(c))", *ABC]],
-)  # fmt: skip
+    [
+        ["3*(a+b*c)", *ABC],
+        ["J = 3×(a − −b·c)", *ABC],
+        ["u = bc; v = a + u; J = 3v;", *ABC],
+        ["J(a, b, c) = 3a + 3 b c", *ABC],
+        ["3(a + bc)", "a", "=", "5,", "b=6/2", "c=", "2"],
+        ["a=5; b=3; c=2; J = 3(a+bc)"],
+        ["-3(-a - bc)", *ABC],
+        ["3a + c√(9b²)", *ABC],
+        ["3(a + ln(e^(bc)))", *ABC],
+        ["3a + 3b*w[1] + 0sum(w)", "a=5", "b=3", "w=[1,", "2]"],
+        ["3(a + b*np.abs(c))", *ABC],
+    ],
+)
 def test_spellings(words, capsys):
     assert main(words) == 0
     lines = capsys.readouterr().out.splitlines()
@@ -32,12 +41,24 @@ def test_spellings(words, capsys):
 
 @pytest.mark.parametrize(
     ("words", "message"),
-    [(["3(a + b", *ABC], "expected ')', at column 8"), (["a + q", *ABC], "q has no value"), (["a $ b", *ABC], "▶$"),
-     (["abc", *ABC, "ab=1"], "could be"), (["a/2b", *ABC], "add brackets"), (["foo(a)", *ABC], "no function foo"),
-     (["w", "w=[1,2]"], "sum("), (["w", "w=[[1],[1,2]]"], "same shape"), (["__import__('os')"], "no function"),
-     (["a*9^9^9^9", *ABC], "not finite"), (["(" * 5000 + "a", *ABC], "nested"), (["log(-a)", *ABC], "log"),
-     (["a", "a=1", "a=2"], "already"), (["1+1"], "no variables"), (["a", "a=1,5"], "name=value")],
-)  # fmt: skip
+    [
+        (["3(a + b", *ABC], "expected ')', at column 8"),
+        (["a + q", *ABC], "q has no value"),
+        (["a $ b", *ABC], "▶$"),
+        (["abc", *ABC, "ab=1"], "could be"),
+        (["a/2b", *ABC], "add brackets"),
+        (["foo(a)", *ABC], "no function foo"),
+        (["w", "w=[1,2]"], "sum("),
+        (["w", "w=[[1],[1,2]]"], "same shape"),
+        (["__import__('os')"], "no function"),
+        (["a*9^9^9^9", *ABC], "not finite"),
+        (["(" * 5000 + "a", *ABC], "nested"),
+        (["log(-a)", *ABC], "log"),
+        (["a", "a=1", "a=2"], "already"),
+        (["1+1"], "no variables"),
+        (["a", "a=1,5"], "name=value"),
+    ],
+)
 def test_a_mistake_gets_one_line(words, message, capsys):
     assert main(words) == 1
     error = capsys.readouterr().err

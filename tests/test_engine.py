@@ -119,10 +119,21 @@ def test_gradients_share_no_memory():
 
 @pytest.mark.parametrize(
     "cut",
-    [np.asarray, lambda x: math.exp(x[0]), lambda x: np.eye(2).dot(x), lambda x: np.array([x[0], x[1]]), np.fft.fft,
-     lambda x: float(x[0]), np.linalg.eig, lambda x: np.exp(x, out=np.zeros(2)), lambda x: np.sum(x, out=np.zeros(())),
-     lambda x: np.zeros(2).__iadd__(x), np.unique, lambda x: np.exp(x, where=[True, False])],
-)  # fmt: skip
+    [
+        np.asarray,
+        lambda x: math.exp(x[0]),
+        lambda x: np.eye(2).dot(x),
+        lambda x: np.array([x[0], x[1]]),
+        np.fft.fft,
+        lambda x: float(x[0]),
+        np.linalg.eig,
+        lambda x: np.exp(x, out=np.zeros(2)),
+        lambda x: np.sum(x, out=np.zeros(())),
+        lambda x: np.zeros(2).__iadd__(x),
+        np.unique,
+        lambda x: np.exp(x, where=[True, False]),
+    ],
+)
 def test_nothing_cuts_a_gradient_silently(cut):
     with pytest.raises(TypeError, match=r"\.numpy\(\)"):
         cut(mg.parameter([1, 2]))
@@ -263,9 +274,16 @@ def test_an_intermediate_is_never_silently_without_a_gradient():
 
 @pytest.mark.parametrize(
     ("data", "message"),
-    [("3", "'3'"), (None, "None"), ([1, None], "None"), ([[1], [1, 2]], "ragged"), (1j, "complex"),
-     (pd.DataFrame({"a": [1], "b": ["x"]}), "'x'"), (np.ma.array([1, 2], mask=[0, 1]), "mask")],
-)  # fmt: skip
+    [
+        ("3", "'3'"),
+        (None, "None"),
+        ([1, None], "None"),
+        ([[1], [1, 2]], "ragged"),
+        (1j, "complex"),
+        (pd.DataFrame({"a": [1], "b": ["x"]}), "'x'"),
+        (np.ma.array([1, 2], mask=[0, 1]), "mask"),
+    ],
+)
 def test_bad_data_is_named(data, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mg.parameter(data)
@@ -300,9 +318,14 @@ def test_data_as_people_hold_it(tmp_path):
 
 @pytest.mark.parametrize(
     ("f", "x", "expected"),
-    [(abs, [0], [0]), (mg.relu, [0], [0]), (lambda x: np.clip(x, 0, 1), [0, 1], [0, 0]),
-     (np.max, [1, 1, 0], [0.5, 0.5, 0]), (lambda x: np.minimum(x, 1), [1], [0.5])],
-)  # fmt: skip
+    [
+        (abs, [0], [0]),
+        (mg.relu, [0], [0]),
+        (lambda x: np.clip(x, 0, 1), [0, 1], [0, 0]),
+        (np.max, [1, 1, 0], [0.5, 0.5, 0]),
+        (lambda x: np.minimum(x, 1), [1], [0.5]),
+    ],
+)
 def test_kinks(f, x, expected, run):
     assert run(mg.grad(lambda x: f(x).sum()))(np.array(x, float)).tolist() == expected
 

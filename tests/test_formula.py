@@ -68,13 +68,15 @@ def test_softmax_regression(softmax, total):
 
 @pytest.mark.parametrize(
     ("loss", "expression"),
-    [(lambda X, w, y: np.mean((X @ w - y) ** 2), "2 * X.T @ (X @ w - y) / m"),
-     (lambda X, w, y: np.sum((y - X @ w) ** 2) / 2, "X.T @ (X @ w - y)"),
-     (lambda X, w, y: np.mean(np.exp(X @ w) - y * (X @ w)), "X.T @ (exp(X @ w) - y) / m"),
-     (lambda X, w, y: np.mean(mg.softplus(X @ w) - y * (X @ w)), "X.T @ (a - y) / m"),
-     (lambda X, w, y: np.sum(np.log(w**2 + 1)), "2 * w / (w**2 + 1)"),
-     (lambda X, w, y: np.sum((mg.matmul(sparse.csr_array(X), w) - y) ** 2), None)],
-)  # fmt: skip
+    [
+        (lambda X, w, y: np.mean((X @ w - y) ** 2), "2 * X.T @ (X @ w - y) / m"),
+        (lambda X, w, y: np.sum((y - X @ w) ** 2) / 2, "X.T @ (X @ w - y)"),
+        (lambda X, w, y: np.mean(np.exp(X @ w) - y * (X @ w)), "X.T @ (exp(X @ w) - y) / m"),
+        (lambda X, w, y: np.mean(mg.softplus(X @ w) - y * (X @ w)), "X.T @ (a - y) / m"),
+        (lambda X, w, y: np.sum(np.log(w**2 + 1)), "2 * w / (w**2 + 1)"),
+        (lambda X, w, y: np.sum((mg.matmul(sparse.csr_array(X), w) - y) ** 2), None),
+    ],
+)
 def test_other_models(loss, expression):
     X, y, w = *data((5, 3), 5), mg.parameter([0.1, 0.2, 0.3])
     L = loss(X, w, y)

@@ -34,12 +34,22 @@ def cross_entropy(W, epsilon=0):
         (logistic, (w, b), (X * (a - y)[:, None] / 20, db), ["shapes differ", "axis 0 was not summed"]),
         (logistic, (w, b), (dw, (a - y) / 20), ["shapes differ", "axis 0 was not summed"]),
         (logistic, (w, b), (dw[:, None], db), ["shapes differ"]),
-        (lambda W: cross_entropy(W) + 0.05 * np.sum(W**2), (W,), dW, ["multiple of the parameter (0.1", "penalty term is missing"]),
+        (
+            lambda W: cross_entropy(W) + 0.05 * np.sum(W**2),
+            (W,),
+            dW,
+            ["multiple of the parameter (0.1", "penalty term is missing"],
+        ),
         (logistic, (w, b), (X.T @ (a * (1 - a)) / 20, db), ["wrong", "X.T @ (a - y) / m"]),
-        (lambda W: cross_entropy(W, 1e-12), (40 * W,), X.T @ (softmax(X @ W * 40, axis=1) - Y) / 20, ["epsilon", "not needed"]),
+        (
+            lambda W: cross_entropy(W, 1e-12),
+            (40 * W,),
+            X.T @ (softmax(X @ W * 40, axis=1) - Y) / 20,
+            ["epsilon", "not needed"],
+        ),
         (lambda w: 1 + 1e-6 * np.sum(w), (w,), np.zeros(3), ["wrong"]),
     ],
-)  # fmt: skip
+)
 def test_a_mistake_is_named(f, args, analytic, words):
     report = mg.gradcheck(f, *args, analytic=analytic)
     assert not report

@@ -301,7 +301,7 @@ def test_a_memory_mapped_file_streams(jit, tmp_path):
 
 
 def test_two_processes_share_the_disk_cache(tmp_path):
-    code = "import minigrad as mg, numpy as np; print(mg.jit(mg.grad(lambda x: np.sum(x * x * x + x)), 'numba')(np.ones(2)))"
+    code = "import minigrad as mg, numpy as np; print(mg.jit(mg.grad(lambda x: np.sum(x**3 + x)), 'numba')(np.ones(2)))"
     command, env = [sys.executable, "-c", code], os.environ | {"MINIGRAD_CACHE": str(tmp_path)}
     both = [subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     assert [process.communicate()[0] for process in both] == ["[4. 4.]\n"] * 2

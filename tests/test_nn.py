@@ -71,12 +71,18 @@ def test_binary_cross_entropy_is_exact_when_saturated():
 
 @pytest.mark.parametrize(
     ("call", "message"),
-    [(lambda: mg.one_hot([0, -1], 3), "-1"), (lambda: mg.one_hot([3], 3), "label 3"), (lambda: mg.one_hot([1.5]), "1.5"),
-     (lambda: nn.cross_entropy(LOGITS, [0, 1, 2, 3]), "label 3"), (lambda: nn.Embedding(3, 2)([-1]), "index -1"),
-     (lambda: nn.cross_entropy(LOGITS, LABELS[:, None]), r"\(4, 3\).*\(4, 1\)"),
-     (lambda: nn.binary_cross_entropy([0.5], [2]), "target 2"), (lambda: nn.binary_cross_entropy([1.5], [1]), "with_logits"),
-     (lambda: nn.mse(np.ones((3, 1)), np.ones(3)), r"\(3, 1\).*\(3,\)")],
-)  # fmt: skip
+    [
+        (lambda: mg.one_hot([0, -1], 3), "-1"),
+        (lambda: mg.one_hot([3], 3), "label 3"),
+        (lambda: mg.one_hot([1.5]), "1.5"),
+        (lambda: nn.cross_entropy(LOGITS, [0, 1, 2, 3]), "label 3"),
+        (lambda: nn.Embedding(3, 2)([-1]), "index -1"),
+        (lambda: nn.cross_entropy(LOGITS, LABELS[:, None]), r"\(4, 3\).*\(4, 1\)"),
+        (lambda: nn.binary_cross_entropy([0.5], [2]), "target 2"),
+        (lambda: nn.binary_cross_entropy([1.5], [1]), "with_logits"),
+        (lambda: nn.mse(np.ones((3, 1)), np.ones(3)), r"\(3, 1\).*\(3,\)"),
+    ],
+)
 def test_bad_labels_and_shapes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()

@@ -75,9 +75,12 @@ def test_minimize_with_other_solvers(method):
 
 @pytest.mark.parametrize(
     ("loss", "options", "message"),
-    [(lambda x: (x[0] + x[1] - 1) ** 2, {}, "singular"), (lambda x: mg.softplus(-x).sum(), {}, "not converged"),
-     (lambda x: np.sum(np.cosh(x - 9)), {"options": {"maxiter": 1}}, "not converged")],
-)  # fmt: skip
+    [
+        (lambda x: (x[0] + x[1] - 1) ** 2, {}, "singular"),
+        (lambda x: mg.softplus(-x).sum(), {}, "not converged"),
+        (lambda x: np.sum(np.cosh(x - 9)), {"options": {"maxiter": 1}}, "not converged"),
+    ],
+)
 def test_minimize_says_when_it_has_no_answer(loss, options, message):
     with pytest.warns(RuntimeWarning, match=message):
         optim.minimize(loss, np.zeros(2), **options)

@@ -57,10 +57,17 @@ def test_cross_entropy_of_a_confident_prediction(sigmoid, run):
 
 @pytest.mark.parametrize(
     "log_complement",
-    [lambda a: np.log1p(-a), lambda a: np.log(-a + 1), lambda a: np.log(np.ones_like(a) - a), lambda a: np.log((1 - a)[0]),
-     lambda a: np.log2(1.0 - a) * np.log(2), lambda a: np.log(np.where([False], a, 1 - a)),
-     lambda a: np.log(0 * a + 1 * (1 - a)), lambda a: np.log(np.stack([1 - a, a]))[0]],
-)  # fmt: skip
+    [
+        lambda a: np.log1p(-a),
+        lambda a: np.log(-a + 1),
+        lambda a: np.log(np.ones_like(a) - a),
+        lambda a: np.log((1 - a)[0]),
+        lambda a: np.log2(1.0 - a) * np.log(2),
+        lambda a: np.log(np.where([False], a, 1 - a)),
+        lambda a: np.log(0 * a + 1 * (1 - a)),
+        lambda a: np.log(np.stack([1 - a, a]))[0],
+    ],
+)
 def test_spellings_of_one_minus_a_probability(log_complement, run):
     result = run(mg.value_and_grad(lambda z: log_complement(mg.sigmoid(z)).sum()))(np.array([800.0]))
     assert_each_close(result, [-800, -1])
@@ -94,7 +101,11 @@ def test_softmax_cross_entropy(softmax, pick, run):
     ("f", "x", "expected"),
     [
         (lambda x: np.log(1 + np.exp(x)), 800, [800, 1, 0]),
-        (lambda x: np.log(np.sum(np.exp(x))), [1000, 1000], [1000 + np.log(2), [0.5, 0.5], [[0.25, -0.25], [-0.25, 0.25]]]),
+        (
+            lambda x: np.log(np.sum(np.exp(x))),
+            [1000, 1000],
+            [1000 + np.log(2), [0.5, 0.5], [[0.25, -0.25], [-0.25, 0.25]]],
+        ),
         (lambda x: np.log(np.mean(np.exp(x))), [-1000, -1000], [-1000, [0.5, 0.5], [[0.25, -0.25], [-0.25, 0.25]]]),
         (lambda x: np.log(np.exp(-(x**2) / 2) / 2), 100, [-5000 - np.log(2), -100, -1]),
         (lambda x: np.exp(x) / (np.exp(x) + np.exp(x + np.log(3))), 800, [0.25, 0, 0]),
@@ -112,7 +123,7 @@ def test_softmax_cross_entropy(softmax, pick, run):
         (lambda P: -np.sum([0, 1] * np.log(P)), [0, 1], [0, [0, -1], [[0, 0], [0, 1]]]),
         (lambda P: -np.log(P) @ [0, 1], [0, 1], [0, [0, -1], [[0, 0], [0, 1]]]),
     ],
-)  # fmt: skip
+)
 @pytest.mark.non_finite
 def test_value_and_two_derivatives(f, x, expected, run):
     for actual, wanted in zip(orders(f, np.array(x, float), run), expected):
@@ -208,12 +219,15 @@ SQUARE = np.array([[1.0, 2, 4], [3, 1, 2], [5, 9, 1]])
 
 @pytest.mark.parametrize(
     ("slip", "mend"),
-    [(lambda Z: Z - Z.max(axis=1), "keepdims"), (lambda Z: np.exp(Z) / np.exp(Z).sum(axis=-1), "keepdims"),
-     (lambda Z: Z - np.log(np.sum(np.exp(Z), 1)), "keepdims"),
-     (lambda Z: mg.sigmoid(Z @ np.ones((3, 1))) - np.ones(3), "ravel"),
-     (lambda Z: np.ones((3, 1)) * np.log(mg.sigmoid(Z @ np.ones(3))), "ravel"),
-     (lambda Z: Z @ np.ones(3) - np.ones(3)[:, None], "ravel")],
-)  # fmt: skip
+    [
+        (lambda Z: Z - Z.max(axis=1), "keepdims"),
+        (lambda Z: np.exp(Z) / np.exp(Z).sum(axis=-1), "keepdims"),
+        (lambda Z: Z - np.log(np.sum(np.exp(Z), 1)), "keepdims"),
+        (lambda Z: mg.sigmoid(Z @ np.ones((3, 1))) - np.ones(3), "ravel"),
+        (lambda Z: np.ones((3, 1)) * np.log(mg.sigmoid(Z @ np.ones(3))), "ravel"),
+        (lambda Z: Z @ np.ones(3) - np.ones(3)[:, None], "ravel"),
+    ],
+)
 def test_shape_slips_warn_at_the_users_line(slip, mend):
     with pytest.warns(mg.BroadcastWarning, match=mend) as caught:
         result = slip(mg.parameter(SQUARE))
@@ -223,11 +237,20 @@ def test_shape_slips_warn_at_the_users_line(slip, mend):
 
 @pytest.mark.parametrize(
     "correct",
-    [lambda Z: Z + Z[0], lambda Z: Z - Z.mean(axis=0), lambda Z: Z[0][:, None] - Z[0], lambda Z: Z[0].reshape(-1, 1) - Z[0],
-     lambda Z: (Z**2).sum(1, keepdims=True) + (Z**2).sum(1), lambda Z: np.outer(Z[0], Z[1]), lambda Z: np.cov(Z),
-     lambda Z: (Z**2).sum(1, keepdims=True) - 2 * Z @ Z.T + (Z**2).sum(1), lambda Z: SQUARE[0][:, None] - Z[0],
-     lambda Z: Z / Z.sum(1)[:, None] / Z.sum(1), lambda Z: Z.T - Z.max(axis=1)],
-)  # fmt: skip
+    [
+        lambda Z: Z + Z[0],
+        lambda Z: Z - Z.mean(axis=0),
+        lambda Z: Z[0][:, None] - Z[0],
+        lambda Z: Z[0].reshape(-1, 1) - Z[0],
+        lambda Z: (Z**2).sum(1, keepdims=True) + (Z**2).sum(1),
+        lambda Z: np.outer(Z[0], Z[1]),
+        lambda Z: np.cov(Z),
+        lambda Z: (Z**2).sum(1, keepdims=True) - 2 * Z @ Z.T + (Z**2).sum(1),
+        lambda Z: SQUARE[0][:, None] - Z[0],
+        lambda Z: Z / Z.sum(1)[:, None] / Z.sum(1),
+        lambda Z: Z.T - Z.max(axis=1),
+    ],
+)
 def test_correct_broadcasting_is_quiet(correct):
     with warnings.catch_warnings():
         warnings.simplefilter("error")

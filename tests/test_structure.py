@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 FLOORS = [
     "ops",
-    "node tensor backward careful lifetime dispatch stable diagnostics",
+    "node tensor arraylike backward careful lifetime dispatch stable diagnostics",
     "functions transforms batching graph trees seeds",
     "explain compiler nn optim",
     "cli reader training __main__",

@@ -133,9 +133,11 @@ def test_percentages_by_broadcasting():
 
 @pytest.mark.parametrize(
     ("link", "estimates", "errors"),
-    [(ndtr, [-7.4523196, 1.62581, 0.0517289, 1.4263323], [2.5424723, 0.6938825, 0.0838903, 0.5950379]),
-     (expit, [-13.0213469, 2.8261126, 0.0951577, 2.3786877], [4.9313242, 1.2629411, 0.1415542, 1.0645643])],
-)  # fmt: skip
+    [
+        (ndtr, [-7.4523196, 1.62581, 0.0517289, 1.4263323], [2.5424723, 0.6938825, 0.0838903, 0.5950379]),
+        (expit, [-13.0213469, 2.8261126, 0.0951577, 2.3786877], [4.9313242, 1.2629411, 0.1415542, 1.0645643]),
+    ],
+)
 def test_probit_and_logit(link, estimates, errors):
     data = sm.datasets.spector.load()
     X, y = sm.add_constant(data.exog), data.endog

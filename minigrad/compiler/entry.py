@@ -13,7 +13,7 @@ from ..tensor import Tensor, wrap
 from ..trees import flatten
 from .plan import needed
 from .program import Program
-from .source import Source
+from .source import Source, indented
 from .surroundings import Pin, Surroundings
 from .trace import Trace, Untraceable
 
@@ -118,7 +118,8 @@ class Entry:
         for node in self.returned.values():
             if node.needs and not (node.note and node.note.spent) and is_recording() and self._is_open(node):
                 raise Untraceable(
-                    "it returns a tensor that may be differentiated later (compile mg.value_and_grad(f) or the whole step, or call it under mg.no_grad())"
+                    "it returns a tensor that may be differentiated later (compile mg.value_and_grad(f) "
+                    "or the whole step, or call it under mg.no_grad())"
                 )
         self.written = {t: node for t, node in trace.now.items() if node is not trace.held[t]}
         self.grads = {
@@ -183,7 +184,8 @@ class Entry:
             if node.needs:
                 variable, before = name(real.note), trace.gradients[t]
                 checks.append(
-                    f"{variable}.grad is {'' if before is None else 'not '}None and {variable}.changed is {real.note.changed} and {variable}.applied is {real.note.applied}"
+                    f"{variable}.grad is {'' if before is None else 'not '}None "
+                    f"and {variable}.changed is {real.note.changed} and {variable}.applied is {real.note.applied}"
                 )
                 if (
                     before is not None
@@ -228,10 +230,9 @@ class Entry:
         plain, results = trace.plain_results(list(self.returned.values())), dict(zip(self.returned, returned))
         parts = []
         for i, x in enumerate(self.leaves):
-            node = self.returned.get(i)
-            if node is None:
+            if i not in self.returned:
                 parts.append(f"{name(x)}.copy()" if type(x) is np.ndarray else name(x))
-            elif node in plain:
+            elif (node := self.returned[i]) in plain:
                 parts.append(f"np.array({results[i]})" if node in trace.zero_dimensional else results[i])
             else:
                 parts.append(
@@ -259,7 +260,8 @@ class Entry:
         name, checks = self.source.name, self._checks()
         with np.errstate(all="ignore"):
             program = Program(self.steps, self.source, native)
-        fetch, rewind = [], []
+        fetch: list[str] = []
+        rewind: list[str] = []
         for node, given in self.trace.inputs.items():
             if given.generator and not any(line.startswith(f"{name(given.generator)}.") for line in rewind):
                 fetch.append(f"state{len(rewind)} = {name(given.generator)}.bit_generator.state")
@@ -268,31 +270,27 @@ class Entry:
             if node in self.inputs:
                 is_float = not node.value.ndim and (program.uses_numpy or self.inputs[node] in program.results)
                 fetch.append(
-                    f"{program.name(self.inputs[node])} = {f'{name(node.value.dtype.type)}({expression})' if is_float else expression}"
+                    f"{program.name(self.inputs[node])} = {name(node.value.dtype.type) * is_float}({expression})"
                 )
             elif given.generator:
                 fetch.append(str(expression))
         *values, alarm = map(program.name, program.results)
-        body = (
-            ["with np.errstate(all='ignore'):", *["    " + line for line in program.lines]]
-            if program.uses_numpy
-            else program.lines
-        )
+        body = ["with np.errstate(all='ignore'):", *indented(program.lines)] if program.uses_numpy else program.lines
         lines = [
             "try:",
-            *["    " + line for line in self.around.lines + checks],
+            *indented(self.around.lines + checks),
             "except (LookupError, AttributeError, ValueError):",
             "    return MISS",
             *fetch,
         ]
         lines += [
             "try:",
-            *["    " + line for line in body],
+            *indented(body),
             f"    failed = not isfinite({alarm})",
             "except Exception:",
             "    failed = True",
         ]
-        lines += ["if failed:", *["    " + line for line in rewind], "    return EAGER", *self._commit(values)]
+        lines += ["if failed:", *indented(rewind), "    return EAGER", *self._commit(values)]
         run, text = self.source.define("run", "args, keywords", lines)
         return run, "\n".join([text, *program.parts])
 

@@ -3,6 +3,7 @@
 import threading
 from functools import update_wrapper
 from importlib.util import find_spec
+from types import MethodType
 from typing import Any
 
 from ..diagnostics import warn
@@ -33,7 +34,7 @@ class Compiled:
         return jit, (self._uncompiled, self._asked)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else type(self.__call__)(self, instance)  # type: ignore[call-arg]
+        return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Value, **keywords: Value) -> Any:
         now = mode()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..ops.arithmetic import astype
-from ..ops.base import OPS, Shape, Value
+from ..ops.base import Shape, Value
 from ..ops.joining import joined, stacked
 from ..ops.products import matmul
 from ..ops.reductions import largest, smallest, summed
@@ -29,7 +29,7 @@ def has(step: Step) -> bool:
         return False
     if step.is_view or op in (ROWS, COPY, reshaped):
         return True
-    if op is not SCATTER_ALL and OPS.get(op.name) is not op:
+    if op is not SCATTER_ALL and not op.is_builtin:
         return False
     if op.name in LOGIC:
         return all(type(x) is Step and x.dtype == np.bool_ for x in step.args)
@@ -158,7 +158,7 @@ class Kernel:
 
     def _place_results(self, outputs: list[Step]) -> list[Step]:
         """Point the results at the caller's arrays, and return the steps that copy those that cannot be."""
-        sinks = self._job.sinks if self._job else {step: (step, None) for step in outputs}  # type: ignore[dict-item]
+        sinks = self._job.sinks if self._job else {step: (step, None) for step in outputs}
         copies = []
         for base, (whole, (part, axis)) in enumerate(sinks.items(), ARRAYS + len(self.inputs)):
             place = Place(base, 0, dense(whole.shape), whole.dtype)
@@ -179,7 +179,7 @@ class Kernel:
 
     @staticmethod
     def _room(step: Step) -> int:
-        return (step.size * step.dtype.itemsize + 63) // 64 * 64
+        return int(step.size * step.dtype.itemsize + 63) // 64 * 64
 
     def _place(self, step: Step) -> Place:
         if step in self._places:
@@ -219,7 +219,7 @@ class Kernel:
         def operand(x: Value, dtype: np.dtype[Any]) -> str:
             if type(x) is not Step and x in (0, 1, -1):
                 return f"{kind(dtype)}({x})"
-            key = x if type(x) is Step else (repr(x), dtype)
+            key: Any = x if type(x) is Step else (repr(x), dtype)
             if key not in names:
                 names[key] = f"x{len(names)}"
                 loads[names[key]] = (

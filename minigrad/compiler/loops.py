@@ -11,6 +11,7 @@ from ..ops.shapes import permuted, spread
 from .native import POINTERS
 from .plan import Step
 from .rows import Block
+from .source import indented
 
 SCRATCH, CONSTANTS, OPERANDS, ROW_COUNT, ARRAYS = range(5)
 _NEUTRAL = {"sum": "0", "max": "-math.inf", "min": "math.inf"}
@@ -22,13 +23,15 @@ _COMBINE = {
 EXPRESSIONS = {
     "add": _COMBINE["sum"], "maximum": _COMBINE["max"], "minimum": _COMBINE["min"],
     "subtract": "{0} - {1}", "multiply": "{0} * {1}", "divide": "{0} / {1}", "power": "{0} ** {1}",
-    "absolute": "abs({0})", "copy": "{0}", "astype": "{0}", "where": "select({0}, {1}, {2})", "gate": "select({1}, {0}, 0)",
+    "absolute": "abs({0})", "copy": "{0}", "astype": "{0}",
+    "where": "select({0}, {1}, {2})", "gate": "select({1}, {0}, 0)",
     "sign": "select({0} > 0, 1.0, select({0} < 0, -1.0, {0} * 0))",
     "less": "{0} < {1}", "less_equal": "{0} <= {1}", "greater": "{0} > {1}", "greater_equal": "{0} >= {1}",
     "equal": "{0} == {1}", "not_equal": "{0} != {1}", "isnan": "{0} != {0}", "isfinite": "abs({0}) < math.inf",
     "erf": "math.erf({0})", "erfc": "math.erfc({0})", "gammaln": "math.lgamma({0})",
     **{name: f"{name}(np.float64({{0}}))" for name in ("exp", "expm1", "log", "log1p", "tanh")},
-    **{name: f"np.{name}({{0}})" for name in ("sqrt", "floor", "ceil", "sin", "cos", "tan", "arctan", "sinh", "cosh", "log2", "log10")},
+    **{name: f"np.{name}({{0}})" for name in ("sqrt", "floor", "ceil", "log2", "log10")},
+    **{name: f"np.{name}({{0}})" for name in ("sin", "cos", "tan", "arctan", "sinh", "cosh")},
 }  # fmt: skip
 LOGIC = {
     "logical_and": "{0} & {1}", "bitwise_and": "{0} & {1}", "logical_or": "{0} | {1}", "bitwise_or": "{0} | {1}",
@@ -126,9 +129,8 @@ def nest(shape: Shape, loads: dict[str, Place], body: list[str], stores: list[St
         before[0].append(f"n = pointer(listed[{len(operands)}], np.int64)[0]")
         operands.append(Place(ROW_COUNT, 0, (), np.dtype(np.int64)))
     for position, k in enumerate(ranked, 1):
-        before[0].append(
-            f"p{k} = pointer({f'a{position}' if position <= direct else f'listed[{position}]'}, {kind(places[k].dtype).replace('bool_', 'uint8')})"
-        )
+        address = f"a{position}" if position <= direct else f"listed[{position}]"
+        before[0].append(f"p{k} = pointer({address}, {kind(places[k].dtype).replace('bool_', 'uint8')})")
 
     def entry(k: int) -> tuple[str, int]:
         index = " + ".join(f"i{i} * {loops[i][1][k]}".removesuffix(" * 1") for i in moves[k]) or "0"
@@ -158,7 +160,7 @@ def nest(shape: Shape, loads: dict[str, Place], body: list[str], stores: list[St
         lines = [
             *before[depth],
             f"for i{depth} in range({loops[depth][0]}):",
-            *["    " + line for line in lines],
+            *indented(lines),
             *after[depth],
         ]
     return "\n    ".join([f"def loop({', '.join(f'a{i}' for i in range(direct + 1))}):", *lines]) + "\n", operands

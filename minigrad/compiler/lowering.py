@@ -83,7 +83,7 @@ class _Lowering:
         def args_of(of: Step) -> list[Any]:
             return [new[arg] if type(arg) is Step else arg for arg in of.args]
 
-        name, args = step.op.name if OPS.get(step.op.name) is step.op else "", args_of(step)
+        name, args = step.op.name if step.op.is_builtin else "", args_of(step)
         if step.op is PROBE:
             return self("sum", self("square", *args), tuple(range(len(args[0].shape))), False)
         if name in ("exp", "expm1"):
@@ -108,7 +108,8 @@ _LOWERED += ["softmax", "log_softmax", "logsumexp"]
 
 
 def lower(results: list[Step]) -> list[Step]:
-    lowering, new = _Lowering(), {}
+    lowering = _Lowering()
+    new: dict[Step, Step] = {}
     for step in needed(results):
         new[step] = step if step.op is None else lowering.step(step, new)
     return lowering.build.fresh([new[result] for result in results])

@@ -35,7 +35,8 @@ class Step:
     __slots__ = ("op", "args", "shape", "dtype", "value", "strides", "serial")
 
     def __init__(self, op: Any, args: tuple[Any, ...], shape: Shape, dtype: Any, value: Value = None) -> None:
-        self.op, self.args, self.shape, self.dtype, self.value = op, args, shape, np.dtype(dtype), value
+        self.op: Any = op
+        self.args, self.shape, self.dtype, self.value = args, shape, np.dtype(dtype), value
         self.strides: Shape | None = None  # In entries, for an input whose layout is known.
         self.serial = next(_serials)
 
@@ -166,7 +167,7 @@ class Builder:
             )
         shape, dtype = like.shape, like.dtype
         operands = [arg for arg in args if type(arg) is Step]
-        is_pure = OPS.get(op.name) is op or not op.rules
+        is_pure = op.is_builtin or not op.rules
         if is_pure and op not in (spread, COPY) and all(x.value is not None for x in operands):
             return self.constant(op.forward(*[arg.value if type(arg) is Step else arg for arg in args]))
         if (op.kind == "elementwise" or op is astype) and op is not COPY:

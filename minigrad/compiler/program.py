@@ -4,14 +4,13 @@ import re
 from typing import Any
 
 from ..ops.arithmetic import add, divide, multiply, subtract
-from ..ops.base import OPS
 from ..ops.indexing import gather
 from ..ops.products import matmul
 from ..ops.reductions import summed
 from ..ops.shapes import permuted, reshaped, spread
 from .plan import COPY, PROBE, SCATTER_ALL, Step, base_of, narrow_shapes, needed
 from .rows import ROWS, SCATTERED, SUMMED, Block, Job, runner, stages
-from .source import Source
+from .source import Source, indented
 
 _OPERATORS = {add: "+", subtract: "-", multiply: "*", divide: "/"}
 _NUMPY_BLOCK, _NATIVE_BLOCK = 6 << 20, 1 << 17  # The bytes that all the values of one block add up to.
@@ -106,7 +105,7 @@ class Program:
             return f"np.add.reduce({args[0]}, {args[1]}, None, None, {args[2]})"
         if op is PROBE and len(step.args[0].shape) == 1:
             return f"{args[0]}.dot({args[0]})"
-        is_ours = OPS.get(op.name) is op or op in (COPY, PROBE, SCATTER_ALL)
+        is_ours = op.is_builtin or op in (COPY, PROBE, SCATTER_ALL)
         return f"{self.source.name(op.ufunc or op.forward, op.name + '_' if is_ours else 'f')}({', '.join(args)})"
 
     def _numpy(self, steps: list[Step], wanted: set[Step]) -> list[str]:
@@ -190,36 +189,26 @@ class Program:
             from . import kernels
 
             kernel = kernels.Kernel(job.steps, [], job)
-            block, text, inputs = kernel.block, kernel.text, list(map(self._native_input, kernel.inputs))
+            block, text, inputs = kernel.block, kernel.text, map(self._native_input, kernel.inputs)
         else:
-            inputs, outs = list(map(self.name, job.inputs)), [f"out{i}" for i in range(len(job.sinks))]
-            body = self._numpy(
-                [s for s in job.steps if s.op is not SCATTER_ALL],
-                {x for s, _ in job.sinks.values() for x in (s, *s.operands * (s.op is SCATTER_ALL))},
-            )
-            for out, (whole, (part, axis)) in zip(outs, job.sinks.items()):
-                if axis == SCATTERED:
-                    shifts = job.shifts(whole)
-                    body.append(f"if fresh: {out}[lo + {max(shifts)} : lo + n + {max(shifts)}] = 0")
-                    body += [f"{out}[lo + {s} : lo + n + {s}] += {self.name(x)}" for s, x in zip(shifts, part.operands)]
-                else:
-                    body.append(
-                        f"{out} += {self.name(part)}"
-                        if axis == SUMMED
-                        else f"{out}[{':, ' * axis}rows] = {self.name(part)}"
-                    )
-            head = [
-                f"{', '.join('_' if x.value is not None else self.name(x) for x in job.inputs)}, {', '.join(outs)} = arrays".lstrip(
-                    ", "
-                ),
-                f"for lo in range(start, stop, {int(job.rows)}):",
-            ]
-            body = [f"n = min({int(job.rows)}, stop - lo)", "rows = slice(lo, lo + n)", *body]
-            block, text = self.source.define(
-                f"block{len(self.parts)}", "start, stop, fresh, arrays", head + ["    " + line for line in body]
-            )
+            (block, text), inputs = self._numpy_block(job), map(self.name, job.inputs)
         self.parts.append(text)
         self.uses_numpy = True
-        self.lines.append(
-            f"{', '.join(map(self.name, job.sinks))}, = {self.source.name(runner(job, block), 'in_blocks')}({', '.join(inputs)})"
-        )
+        call = f"{self.source.name(runner(job, block), 'in_blocks')}({', '.join(inputs)})"
+        self.lines.append(f"{', '.join(map(self.name, job.sinks))}, = {call}")
+
+    def _numpy_block(self, job: Job) -> tuple[Any, str]:
+        outs = [f"out{i}" for i in range(len(job.sinks))]
+        wanted = {x for part, axis in job.sinks.values() for x in (part.operands if axis == SCATTERED else [part])}
+        body = [f"n = min({int(job.rows)}, stop - lo)", "rows = slice(lo, lo + n)"]
+        body += self._numpy([step for step in job.steps if step.op is not SCATTER_ALL], wanted)
+        for out, (whole, (part, axis)) in zip(outs, job.sinks.items()):
+            if axis == SCATTERED:
+                shifts = job.shifts(whole)
+                body.append(f"if fresh: {out}[lo + {max(shifts)} : lo + n + {max(shifts)}] = 0")
+                body += [f"{out}[lo + {s} : lo + n + {s}] += {self.name(x)}" for s, x in zip(shifts, part.operands)]
+            else:
+                body.append(f"{out}{' +=' if axis == SUMMED else '[' + ':, ' * axis + 'rows] ='} {self.name(part)}")
+        arrays = ["_" if x.value is not None else self.name(x) for x in job.inputs] + outs
+        lines = [f"{', '.join(arrays)}, = arrays", f"for lo in range(start, stop, {int(job.rows)}):", *indented(body)]
+        return self.source.define(f"block{len(self.parts)}", "start, stop, fresh, arrays", lines)

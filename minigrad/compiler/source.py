@@ -5,6 +5,10 @@ from typing import Any
 import numpy as np
 
 
+def indented(lines: list[str]) -> list[str]:
+    return ["    " + line for line in lines]
+
+
 class Source:
     def __init__(self) -> None:
         self.namespace: dict[str, Any] = {"np": np}

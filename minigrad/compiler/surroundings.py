@@ -100,6 +100,7 @@ class Surroundings:
     def argument(self, expression: str, value: Any) -> Any:
         """What the traced function gets in place of a value that it is given."""
         name, local = self.source.name, self._local(expression)
+        result: Any
         if id(value) in self._lifted and isinstance(value, np.ndarray | Tensor):
             self._require(f"{local} is {self._lifted[id(value)][0]}")
             return self._lifted[id(value)][1]
@@ -155,9 +156,7 @@ class Surroundings:
     def function(self, f: Any) -> Any:
         """`f`, or a copy of it that sees stand-ins in place of the arrays and floats that it names."""
         if isinstance(f, Transformed):
-            twin = copy.copy(f)
-            twin.function = self.function(f.function)
-            return twin
+            return Transformed(f.transform, self.function(f.function), f.argnums)
         if isinstance(f, partial) and self.lifts:
             name = self.source.name(f)
             args = [self._named(f"{name}.args[{i}]", x, partial(self._follow, x)) for i, x in enumerate(f.args)]
@@ -286,7 +285,9 @@ class Surroundings:
             if not is_frozen(value):
                 before = value.copy() if value.nbytes <= SMALL_BYTES else None
                 check = f"{name(_content, 'content')}({name(value)}) == {name([_content(value)])}[0]"
-                self.pins.append(Pin(check, lambda: value, lambda: before is None or np.copyto(value, before), before))
+                self.pins.append(
+                    Pin(check, lambda: value, partial(np.copyto, value, value if before is None else before), before)
+                )
         elif hasattr(value, "iloc") or hasattr(value, "tocsr"):
             fingerprint = partial(
                 lambda x: _content(np.asarray(x) if hasattr(x, "iloc") else x @ np.arange(1.0, x.shape[1] + 1) ** 0.5),

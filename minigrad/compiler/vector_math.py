@@ -4,6 +4,7 @@ Each is within 2 ulp. They allow fused multiply-adds but no reordering, which wo
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
-inlined: Any = njit(
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+inlined: Decorator = njit(
     fastmath={"contract"}, error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
 )
-lowered: Any = intrinsic
+lowered: Decorator = intrinsic
 
 # ln 2 in two parts. The first has 32 bits, so its product with an exponent is exact.
 _LN2_HIGH = math.floor(math.log(2) * 2**32) / 2**32

@@ -114,7 +114,7 @@ class Algebra:
 
     def apply(self, op: Op, args: list[Any], shapes: list[Shape], shape: Shape) -> Expr:
         """`op(*args)`, where the arguments have `shapes` in the graph and the result has `shape`."""
-        name = op.name if OPS.get(op.name) is op else ""
+        name = op.name if op.is_builtin else ""
         if name in _ARITHMETIC:
             if name == "divide" and args[1] == 0:
                 return self.atom(op, tuple(args), self.shape(args[0]))
@@ -196,7 +196,7 @@ class Algebra:
             if atom.op is matmul and all(len(self.shape(arg)) == 2 for arg in atom.args):
                 flipped = [self._transpose(a, order, [self.shape(a)], self.shape(a)[::-1]) for a in atom.args[::-1]]
                 return scale * self._matmul(
-                    *flipped, shapes=[self.shape(a)[::-1] for a in atom.args[::-1]], shape=shape
+                    flipped[0], flipped[1], shapes=[self.shape(a)[::-1] for a in atom.args[::-1]], shape=shape
                 )
         return scale * self.atom(OPS["transpose"], (self.full(x, shapes[0]), order), shape)
 
@@ -381,7 +381,8 @@ class Algebra:
             if wants or coefficient < 0 and pair[1] % 2:
                 pair[0], coefficient = -pair[0], coefficient * (-1) ** pair[1]
         pairs.sort(key=lambda p: (bool(self.shape(p[0])), self._rank(p[0])))
-        above, below = [], []
+        above: list[Value] = []
+        below: list[Value] = []
         for base, exponent in self._with_means(pairs):
             term = self._factor(base, numeric)
             (above if exponent > 0 else below).append(

@@ -149,5 +149,5 @@ def _outer_factors(node: Node) -> list[Value] | None:
         if type(x) is Node and x.op is OPS["index"] and x.args[0].ndim == 1 and x.args[0].size == x.value.size:
             vectors.append(x.parents[0])
         elif type(x) is np.ndarray or type(x) is Node and x.value.ndim == 1:
-            vectors.append(x if type(x) is Node else x.ravel())
+            vectors.append(x.ravel() if isinstance(x, np.ndarray) else x)
     return vectors if len(vectors) == 2 and node.value.shape[1] > 1 else None

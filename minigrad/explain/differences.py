@@ -36,7 +36,7 @@ def _slope(along: Callable[[float], float], centre: float, step: float) -> tuple
 
 
 def _best_slope(along: Callable[[float], float], centre: float, scale: float) -> tuple[float, float, bool]:
-    tried = []
+    tried: list[tuple[float, float, float]] = []
     for step in _STEPS:
         if step > _STEPS[0] and any(jump for _, _, jump in tried[:1]):
             break  # Longer steps only help against rounding.

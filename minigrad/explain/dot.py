@@ -25,9 +25,33 @@ class Theme(NamedTuple):
 
 
 THEMES = {
-    "dark": Theme("#1e2529", "#2b353b", "#8a979e", "#f2f2f2", "#b4bfc5", "#aeb9bf", "#7cc7f2", "#ffb43c", "#1a2024", "#ffb43d", "#ff8ad0"),
-    "light": Theme("#ffffff", "#f3f6f8", "#7b8890", "#1b2226", "#515d64", "#59666d", "#0067a5", "#ffc764", "#1a2024", "#9c5400", "#b3186d"),
-}  # fmt: skip
+    "dark": Theme(
+        "#1e2529",
+        "#2b353b",
+        "#8a979e",
+        "#f2f2f2",
+        "#b4bfc5",
+        "#aeb9bf",
+        "#7cc7f2",
+        "#ffb43c",
+        "#1a2024",
+        "#ffb43d",
+        "#ff8ad0",
+    ),
+    "light": Theme(
+        "#ffffff",
+        "#f3f6f8",
+        "#7b8890",
+        "#1b2226",
+        "#515d64",
+        "#59666d",
+        "#0067a5",
+        "#ffc764",
+        "#1a2024",
+        "#9c5400",
+        "#b3186d",
+    ),
+}
 _FONT = "Helvetica,Arial,sans-serif"
 
 
@@ -42,7 +66,8 @@ def _cell(content: str, attributes: str = "") -> str:
 
 
 def _table(rows: list[str], padding: int) -> str:
-    return f'<<table border="0" cellspacing="0" cellpadding="{padding}">{"".join(f"<tr>{row}</tr>" for row in rows)}</table>>'
+    body = "".join(f"<tr>{row}</tr>" for row in rows)
+    return f'<<table border="0" cellspacing="0" cellpadding="{padding}">{body}</table>>'
 
 
 def _label(box: Box, theme: Theme) -> str:

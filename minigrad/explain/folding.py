@@ -87,19 +87,18 @@ def fold(steps: dict[Node, Node], named: set[Node], enabled: bool | None) -> dic
     for node in reversed(graph):
         if node not in owner and (node.needs or node in keep):
             groups = {owner[user] for user in users[node] if user in owner}
-            group = groups.pop() if len(groups) == 1 and node not in keep and is_op(node, steps) else None
-            if (
-                group is None
-                or group.kind != "value"
-                or len(group.nodes) >= _MAX_EXPRESSION
-                and node.value.ndim == group.nodes[-1].value.ndim == 0
-                or len(group.nodes) >= 2 * _MAX_EXPRESSION
-            ):
-                group = Group("value")
+            joins = len(groups) == 1 and node not in keep and is_op(node, steps) and _has_room(next(iter(groups)), node)
+            group = groups.pop() if joins else Group("value")
             group.nodes.insert(0, node)
             owner[node] = group
     _limit(owner, steps, root, fault, MAX_BOXES * (1 if enabled is not False else 5))
     return owner
+
+
+def _has_room(group: Group, *nodes: Node) -> bool:
+    """Arrays get longer labels than scalars, since their loss is best read as one line."""
+    has_arrays = any(node.value.ndim for node in (*nodes, *group.nodes))
+    return group.kind == "value" and len(group.nodes) < _MAX_EXPRESSION * (1 + has_arrays)
 
 
 def is_op(node: Node, steps: dict[Node, Node]) -> bool:

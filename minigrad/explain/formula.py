@@ -127,7 +127,8 @@ def _between(root: Node, target: Node, view: Callable[[Node], Node]) -> list[Nod
 
 def _layers(path: list[Node], view: Callable[[Node], Node]) -> list[Node]:
     """The sums that matrix products feed, if a gradient passes through several of them in a row."""
-    depth, last = {path[0]: 0}, {}
+    depth = {path[0]: 0}
+    last: dict[Node, None] = {}
     for node in path[1:]:
         step = view(node)
         is_product = step.op.name.endswith("matmul") and node.value.ndim > 0

@@ -170,7 +170,7 @@ class _Problem:
                 f"The function cannot be traced ({str(error).split('. ')[0]}), so there is no autograd.",
             )
             return [None] * len(self.arrays)
-        return gradients(self.root, self.inputs) if self.root.requires_grad else [np.zeros_like(x) for x in self.arrays]  # type: ignore[no-any-return]
+        return gradients(self.root, self.inputs) if self.root.requires_grad else [np.zeros_like(x) for x in self.arrays]
 
     def slopes(self, k: int) -> Slopes:
         # Tensors get the stable forms, which plain arrays would not.
@@ -253,7 +253,8 @@ def _check(problem: _Problem, k: int, auto: Value, given: Value, variables: dict
         check.verdict = "the function is not finite at or around this point"
     elif auto is not None and not trusted:
         fault = diagnose(auto, truth) or "it is wrong"
-        check.verdict = f"autograd disagrees with finite differences: {fault}. Look for a primitive's rule, a detach() or a random draw"
+        check.verdict = f"autograd disagrees with finite differences: {fault}. "
+        check.verdict += "Look for a primitive's rule, a detach() or a random draw"
     elif given is not None and not truth.matches(given):
         check.verdict = diagnose(given.astype(float), truth) or ""
         bare = (
@@ -262,7 +263,9 @@ def _check(problem: _Problem, k: int, auto: Value, given: Value, variables: dict
             else None
         )
         if bare and bare[1] is not None and np.allclose(given, bare[1], tolerance, tolerance * np.abs(given).max()):
-            check.verdict = f"they differ because of the epsilon ({bare[0]:g}) inside the logarithm, which is not needed here: take it out"
+            check.verdict = (
+                f"they differ because of the epsilon ({bare[0]:g}) in the logarithm, which is not needed here"
+            )
         if not check.verdict:
             check.verdict, check.formula = (
                 "the analytic gradient is wrong",

@@ -70,11 +70,11 @@ class Text:
             return (self.minus + self.number(-term), SIGN) if term < 0 else (self.number(term), ATOM)  # type: ignore[arg-type]
         if type(term) is not Term:
             return self.setting(term), ATOM
-        name = term.op.name if OPS.get(term.op.name) is term.op else ""
+        name = term.op.name if term.op.is_builtin else ""
         if name in COMPARISONS:
             return f"{self(term.args[0], SUM)} {self.comparisons[name]} {self(term.args[1], SUM)}", COMPARE
         if method := getattr(self, f"_{name}", None):
-            return method(*term.args) or self.call(term)  # type: ignore[no-any-return]
+            return method(*term.args) or self.call(term)
         return self.call(term)
 
     def setting(self, value: Value) -> str:
@@ -86,7 +86,7 @@ class Text:
     def call(self, term: Term) -> Written:
         args = [self(arg) for arg in term.args]
         if term.op.kind in ("reduction", "along"):
-            x, axis, keepdims = (*term.args, False)[:3]
+            x, axis, keepdims = *term.args[:2], any(term.args[2:])
             implied = len(axis) == ndim_of(x) if term.op.kind == "reduction" else axis == (ndim_of(x) - 1,)
             args = args[:1] + [self.setting(f"axis={axis[0] if len(axis) == 1 else axis}")] * (not implied)
             args += [self.setting("keepdims=True")] * bool(keepdims and self.shows_keepdims)
@@ -185,7 +185,7 @@ class Code(Text):
 
     def call(self, term: Term) -> Written:
         op = term.op
-        if OPS.get(op.name) is op and (op.kind in ("elementwise", "reduction") and hasattr(np, op.name)):
+        if op.is_builtin and (op.kind in ("elementwise", "reduction") and hasattr(np, op.name)):
             return "np." + super().call(term)[0], ATOM
         self.namespace[name := self.identifier(op, op.name)] = op.forward
         args = [

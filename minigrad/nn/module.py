@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from ..arraylike import Array
 from ..node import clock
 from ..ops.base import Value, as_array
-from ..tensor import Array, Tensor
+from ..tensor import Tensor
 
 
 def members(root: Any, kind: type) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from .base import NUMPY, Shape, Value, define, ufunc
+from .base import NUMPY, Op, Shape, Value, define, ufunc
 from .elementary import LN2
 from .reductions import keep, largest, summed
 
@@ -26,7 +26,7 @@ def _softplus(x: Value) -> Value:
     return np.logaddexp(0.0, x)
 
 
-sigmoid = define("sigmoid", _sigmoid, lambda g, out, x: g * out * sigmoid(-x), kind="elementwise")
+sigmoid: Op = define("sigmoid", _sigmoid, lambda g, out, x: g * out * sigmoid(-x), kind="elementwise")
 softplus = define("softplus", _softplus, lambda g, out, x: g * -np.expm1(-out), kind="elementwise")
 log_sigmoid = define("log_sigmoid", lambda x: -_softplus(-x), lambda g, out, x: g * -np.expm1(out), kind="elementwise")
 log1m_sigmoid = define(

@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 
-from .base import NUMPY, Value, as_array, define, implements, ufunc
+from .base import NUMPY, Op, Value, as_array, define, implements, ufunc
 
 add = ufunc(np.add, lambda g, out, x, y: g, lambda g, out, x, y: g, forward=operator.add, reads=False)
 subtract = ufunc(np.subtract, lambda g, out, x, y: g, lambda g, out, x, y: -g, forward=operator.sub, reads=False)
@@ -32,11 +32,11 @@ def _exponent_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
 power = ufunc(np.power, _base_rule, _exponent_rule, forward=operator.pow)
 power.ufunc = identity.ufunc = None  # The operators know quicker ways: x ** 2 is x * x.
 
-astype = define("astype", lambda x, dtype: x.astype(dtype), lambda g, out, x, dtype: astype(g, x.dtype))
+astype: Op = define("astype", lambda x, dtype: x.astype(dtype), lambda g, out, x, dtype: astype(g, x.dtype))
 detach = define("detach", lambda x: x, kind="elementwise")
 
 NUMPY[np.reciprocal] = lambda x: 1.0 / x
-NUMPY[np.float_power] = lambda x, y: cast(x, np.float64) ** y
+NUMPY[np.float_power] = lambda x, y: as_array(x).astype(np.float64) ** y
 NUMPY[np.divmod] = lambda x, y: (x // y, x % y)
 NUMPY[np.imag] = lambda val: np.zeros_like(val)
 NUMPY[np.real_if_close] = lambda a, tol=100: a

@@ -60,6 +60,11 @@ class Op:
                 return arg._apply(self, *args)
         return self.forward(*args)
 
+    @property
+    def is_builtin(self) -> bool:
+        """False for a user's primitive, even one that shares a name with ours."""
+        return OPS.get(self.name) is self
+
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 

@@ -45,7 +45,9 @@ sinh = ufunc(np.sinh, lambda g, out, x: g * np.cosh(x))
 cosh = ufunc(np.cosh, lambda g, out, x: g * np.sinh(x))
 tanh = ufunc(np.tanh, lambda g, out, x: g * sech2(x))
 # The slope of tanh is its own op because 1 - tanh(x)**2 rounds to 0 from x = 19 on.
-sech2 = define("sech2", lambda x: 1 / np.cosh(x) ** 2, lambda g, out, x: -2 * g * out * np.tanh(x), kind="elementwise")
+sech2: Op = define(
+    "sech2", lambda x: 1 / np.cosh(x) ** 2, lambda g, out, x: -2 * g * out * np.tanh(x), kind="elementwise"
+)
 arcsinh = ufunc(np.arcsinh, lambda g, out, x: g / np.hypot(x, 1))
 arccosh = ufunc(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 arctanh = ufunc(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)))

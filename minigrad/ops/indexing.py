@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from .base import NUMPY, Function, Recorder, Shape, Value, as_array, define, implements, refuse, shape_of
+from .base import NUMPY, Function, Op, Recorder, Shape, Value, as_array, define, implements, refuse, shape_of
 from .reductions import axes_of
 from .selection import gate
 
@@ -76,13 +76,13 @@ def _written_rule(g: Value, out: Value, x: Value, value: Value, key: Key, *array
     return g[(None,) * missing] if missing > 0 else g
 
 
-gather = define("index", _gather, lambda g, out, x, *where: scatter(g, x.shape, *where), kind="move")
-scatter = define(
+gather: Op = define("index", _gather, lambda g, out, x, *where: scatter(g, x.shape, *where), kind="move")
+scatter: Op = define(
     "scatter",
     _scatter,
     lambda g, out, x, shape, *where: gather(g, *where),
 )
-overwrite = define("overwrite", _overwrite, lambda g, out, x, value, *where: overwrite(g, 0, *where), _written_rule)
+overwrite: Op = define("overwrite", _overwrite, lambda g, out, x, value, *where: overwrite(g, 0, *where), _written_rule)
 
 
 def getitem(x: Value, key: Value) -> Value:

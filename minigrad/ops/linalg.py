@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .base import NUMPY, Value, as_array, define, implements
+from .base import NUMPY, Op, Value, as_array, define, implements
 from .reductions import axes_of, kept_shape, length
 from .selection import gate
 
@@ -27,7 +27,7 @@ def _scale(g: Value) -> Value:
 
 
 inv = NUMPY[np.linalg.inv] = define("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
-solved = define(
+solved: Op = define(
     "solve", np.linalg.solve, lambda g, out, a, b: -solved(a.mT, g) @ out.mT, lambda g, out, a, b: solved(a.mT, g)
 )
 
@@ -175,7 +175,7 @@ singular_values = define("svdvals", lambda a: np.linalg.svd(a, compute_uv=False)
 singular_vectors = define("singular_vectors", _stacked_vectors, _singular_vector_rule)
 # The columns that complete an orthonormal basis. They have no derivative, so using them in a loss raises.
 completion = define("completion", _completed, lambda g, out, basis: basis * unused(g))
-unused = define("unused", _require_zero, lambda g, out, x: np.zeros_like(x) * g)
+unused: Op = define("unused", _require_zero, lambda g, out, x: np.zeros_like(x) * g)
 NUMPY[np.linalg.svdvals] = singular_values
 
 

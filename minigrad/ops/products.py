@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .base import NUMPY, Shape, Value, as_array, define, implements, shape_of
+from .base import NUMPY, Op, Shape, Value, as_array, define, implements, shape_of
 from .parallel import LARGE, tall_product
 
 
@@ -55,7 +55,7 @@ class Sparse:
         self.matrix = matrix
 
 
-sparse_matmul = define(
+sparse_matmul: Op = define(
     "sparse_matmul", lambda X, w: X.matrix @ w, None, lambda g, out, X, w: sparse_matmul(Sparse(X.matrix.T), g)
 )
 
@@ -79,7 +79,7 @@ def dot(a: Value, b: Value) -> Value:
 @implements(np.tensordot)
 def tensordot(a: Value, b: Value, axes: Value = 2) -> Value:
     a, b = as_array(a), as_array(b)
-    pair = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    pair: Any = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     over_a, over_b = normalize_axis_tuple(pair[0], a.ndim), normalize_axis_tuple(pair[1], b.ndim)
     if [a.shape[i] for i in over_a] != [b.shape[i] for i in over_b]:
         raise ValueError(f"axes {over_a} of shape {a.shape} do not match axes {over_b} of shape {b.shape}")

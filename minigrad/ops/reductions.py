@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -39,11 +40,11 @@ def keep(reduced: Value, x: Value, axis: Shape) -> Value:
     return reshaped(reduced, kept_shape(x.shape, axis))
 
 
-def _sum(x: Value, axis: Shape, keepdims: bool) -> Value:
+def _sum(x: Value, axis: Shape, keepdims: Any) -> Value:
     if x.ndim == 2 and len(axis) == 1 and len(x) > 256 and 1 < x.shape[1] <= _NARROW and x.dtype.char in "fd":
         total = np.einsum("ij->i" if axis[0] else "ij->j", x)
         return total.reshape(kept_shape(x.shape, axis)) if keepdims else total
-    return np.add.reduce(x, axis, None, None, keepdims)
+    return np.add.reduce(x, axis, keepdims=keepdims)
 
 
 def _mean(x: Value, axis: Shape, keepdims: bool) -> Value:
@@ -57,7 +58,7 @@ def _extreme(pick: np.ufunc) -> Function:
         if axis == (1,) and x.ndim == 2 and len(x) > 32 and x.shape[1] <= _NARROW:
             best = pick.reduce(np.ascontiguousarray(x.T), 0)
             return best[:, None] if keepdims else best
-        return pick.reduce(x, axis, None, None, keepdims)
+        return pick.reduce(x, axis, keepdims=keepdims)
 
     return forward
 
@@ -100,7 +101,7 @@ averaged = define(
 largest = define("max", _extreme(np.maximum), _extreme_rule, kind="reduction")
 smallest = define("min", _extreme(np.minimum), _extreme_rule, kind="reduction")
 product = define(
-    "prod", lambda x, axis, keepdims: np.multiply.reduce(x, axis, None, None, keepdims), _prod_rule, kind="reduction"
+    "prod", lambda x, axis, keepdims: np.multiply.reduce(x, axis, keepdims=keepdims), _prod_rule, kind="reduction"
 )
 length = define(
     "norm",
@@ -108,7 +109,7 @@ length = define(
     lambda g, out, x, axis, _: keep(g / (out + (out == 0)), x, axis) * x,
     kind="reduction",
 )
-running_sum = define("cumsum", lambda x: x.cumsum(-1), lambda g, out, x: running_sum(g[..., ::-1])[..., ::-1])
+running_sum: Op = define("cumsum", lambda x: x.cumsum(-1), lambda g, out, x: running_sum(g[..., ::-1])[..., ::-1])
 running_product = define("cumprod", lambda x: x.cumprod(-1), _cumprod_rule)
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .base import NUMPY, Value, as_array, define, implements, ufunc
+from .base import NUMPY, Op, Value, as_array, define, implements, ufunc
 
 
 def _gate(g: Value, mask: Value) -> Value:
@@ -15,7 +15,7 @@ def _gate(g: Value, mask: Value) -> Value:
 
 
 # `g` where `mask` holds and 0 elsewhere. Unlike g * mask, it also turns an infinity or a NaN into 0.
-gate = define("gate", _gate, lambda g, out, x, mask: gate(g, mask), kind="elementwise")
+gate: Op = define("gate", _gate, lambda g, out, x, mask: gate(g, mask), kind="elementwise")
 choose = define(
     "where",
     np.where,

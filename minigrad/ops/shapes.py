@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from .base import NUMPY, Function, Shape, Value, as_array, define, implements, refuse
+from .base import NUMPY, Function, Op, Shape, Value, as_array, define, implements, refuse
 
 
 def _spread(x: Value, shape: Shape) -> Value:
@@ -22,10 +22,10 @@ def _inverse(order: Shape) -> Shape:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
-reshaped = define(
+reshaped: Op = define(
     "reshape", lambda x, shape: x.reshape(shape), lambda g, out, x, shape: reshaped(g, x.shape), kind="move"
 )
-permuted = define(
+permuted: Op = define(
     "transpose",
     lambda x, order: x.transpose(order),
     lambda g, out, x, order: permuted(g, _inverse(order)),

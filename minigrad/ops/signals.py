@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .arithmetic import detach
-from .base import NUMPY, Value, as_array, define, implements, refuse
+from .base import NUMPY, Op, Value, as_array, define, implements, refuse
 from .indexing import along, take
 
 
@@ -90,14 +90,14 @@ def polyval(p: Value, x: Value) -> Value:
     return total
 
 
-convolution = define(
+convolution: Op = define(
     "convolve",
     np.convolve,
     lambda g, out, a, v: overlaps(g, v),
     lambda g, out, a, v: overlaps(g, a),
 )
 # The dot product of the shorter `v` with each stretch of `a`.
-overlaps = define(
+overlaps: Op = define(
     "correlate", np.correlate, lambda g, out, a, v: convolution(g, v), lambda g, out, a, v: overlaps(a, g)
 )
 

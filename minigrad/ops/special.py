@@ -21,7 +21,7 @@ erfc = _from_scipy("erfc", lambda g, out, x: g * (-2 / _ROOT_PI) * np.exp(-(x**2
 ndtr = _from_scipy("ndtr", lambda g, out, x: g * np.exp(-(x**2) / 2) / (_ROOT_2 * _ROOT_PI))
 log_ndtr = _from_scipy("log_ndtr", lambda g, out, x: g * hazard(x))
 # The normal density over its CDF. Both underflow far to the left, where their ratio is about -x.
-hazard = define(
+hazard: Op = define(
     "normal_hazard",
     lambda x: (_ROOT_2 / _ROOT_PI) / import_module("scipy.special").erfcx(-x / _ROOT_2),
     lambda g, out, x: -g * out * (x + out),
@@ -29,8 +29,8 @@ hazard = define(
 )
 logit = _from_scipy("logit", lambda g, out, x: g / (x * (1 - x)))
 gammaln = _from_scipy("gammaln", lambda g, out, x: g * digamma(x))
-digamma = _from_scipy("psi", lambda g, out, x: g * polygamma(x, 1))
-polygamma = define(
+digamma: Op = _from_scipy("psi", lambda g, out, x: g * polygamma(x, 1))
+polygamma: Op = define(
     "polygamma",
     lambda x, n: import_module("scipy.special").polygamma(n, x).astype(x.dtype),
     lambda g, out, x, n: g * polygamma(x, n + 1),

@@ -76,8 +76,9 @@ class Optimizer:
                 if type(variable) is not Variable or variable.grad is None or variable.applied:
                     continue
                 if not tracing and not is_finite(variable.grad):
+                    which = p.name or list(map(id, self.params)).index(id(p))
                     raise FloatingPointError(
-                        f"the gradient of parameter {p.name or self.params.index(p)}, of shape {p.shape}, is not finite, so no step was taken"
+                        f"the gradient of parameter {which}, of shape {p.shape}, is not finite, so no step was taken"
                     )
                 state = {name: as_number(t) + 1 if name == "step" else t._operand() for name, t in moments.items()}
                 updates.append((p, variable, self.update(p._operand(), variable.grad, state, settings), moments, state))

@@ -7,7 +7,8 @@ import numpy as np
 from ..ops.base import Value
 from .optimizer import Optimizer
 
-State, Settings = dict[str, Value], dict[str, Any]
+State = dict[str, Value]
+Settings = dict[str, Any]
 
 
 def _with_decay(p: Value, g: Value, settings: Settings) -> Value:

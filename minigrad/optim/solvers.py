@@ -90,7 +90,8 @@ def minimize(
     if not result.success:
         warn(f"minimize has not converged: {result.message}", RuntimeWarning)
     elif result.cov is None and len(start) <= MAX_HESSIAN:
-        result.message = "the Hessian is singular or not positive definite, so there are no standard errors: a parameter is redundant, or this is not a minimum"
+        result.message = "the Hessian is singular or not positive definite, so there are no standard errors: "
+        result.message += "a parameter is redundant, or this is not a minimum"
         warn(result.message, RuntimeWarning)
     result.stderr = unpack(np.full(len(start), np.nan) if result.cov is None else np.sqrt(np.diag(result.cov)))
     result.x = unpack(result.x)
