@@ -1,0 +1,95 @@
+"""Writes the pages that come from the source, and the pictures: python docs/generate.py"""
+
+import doctest
+import inspect
+import textwrap
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+
+import minigrad as mg
+from minigrad.compiler import Compiled
+from minigrad.ops import discrete
+from minigrad.ops.base import NUMPY
+from minigrad.ops.special import SCIPY
+
+DOCS = Path(__file__).parent
+
+
+def examples(path):
+    """The doctest of a page. A closing fence would read as expected output, so fences become blank lines."""
+    text = "\n".join("" if line.startswith("```") else line for line in path.read_text("utf-8").splitlines())
+    return doctest.DocTestParser().get_doctest(text, {"__name__": "__main__"}, path.name, str(path), 0)
+
+
+def _listed(names):
+    return textwrap.fill(", ".join(f"`{name}`" for name in sorted(set(names))), 120)
+
+
+def functions_page():
+    flat = {*discrete.UFUNCS, *discrete.OF_VALUES, *discrete.OF_SHAPES}
+    linalg = {f.__name__ for f in NUMPY if getattr(np.linalg, f.__name__, None) is f}
+    main = {f.__name__ for f in NUMPY if getattr(np, f.__name__, None) is f} - flat
+    return f"""# Functions
+
+These work on tensors as `np.name`, and all but `linalg` and `scipy.special` as `mg.name` too. Any other NumPy function,
+or a keyword such as `out=`, raises if a gradient is at stake and runs on the plain values if not. This page is generated
+from the registry.
+
+## NumPy, with a gradient
+
+{_listed(main)}
+
+## `np.linalg`
+
+{_listed(linalg)}
+
+## `scipy.special`
+
+{_listed("digamma" if name == "psi" else name for name in SCIPY)}
+
+## With no gradient
+
+These give plain arrays.
+
+{_listed(flat)}
+"""
+
+
+def _entry(name, thing):
+    text = " ".join(inspect.getdoc(thing).split())
+    try:
+        parameters = inspect.signature(thing).parameters.values()
+    except (TypeError, ValueError):
+        return f"`{name}`: {text}"
+    bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name != "self"])
+    return f"`{name}{bare}`: {text}".replace("<class 'float'>", "float")
+
+
+def api_page():
+    lines = ["# API reference", "", "This page is generated from the docstrings. [Functions](functions.md) lists NumPy's."]
+    for module, prefix in ((mg, "mg"), (mg.nn, "nn"), (mg.optim, "optim")):
+        lines += ["", f"## `{module.__name__}`", ""]
+        things = {name: getattr(module, name) for name in module.__all__} | ({"Compiled": Compiled} if module is mg else {})
+        for name, thing in things.items():
+            if inspect.ismodule(thing) or thing.__doc__.startswith("`numpy."):
+                continue
+            is_result = thing in (mg.Drawing, mg.Formula, mg.Report, mg.History, Compiled)
+            title = f"`{name}`: {' '.join(thing.__doc__.split())}" if is_result else _entry(f"{prefix}.{name}", thing)
+            lines.append(f"- {title}")
+            owners = thing.__mro__[: 2 if thing is mg.Tensor else 1] if inspect.isclass(thing) else ()
+            for key, member in sorted((key, m) for owner in owners for key, m in vars(owner).items() if key[0] != "_"):
+                if isinstance(member, property) and member.__doc__ or inspect.isfunction(member) and member.__doc__:
+                    lines.append(f"  - {_entry('.' + key, member)}")
+    return "\n".join(lines) + "\n"
+
+
+PAGES = {"functions.md": functions_page, "api.md": api_page}
+
+if __name__ == "__main__":
+    for name, page in PAGES.items():
+        (DOCS / name).write_text(page(), "utf-8")
+    test = examples(DOCS / "pictures.md")
+    with chdir(DOCS / "pictures"):
+        doctest.DocTestRunner().run(test)
