@@ -34,8 +34,8 @@ def functions_page():
     return f"""# Functions
 
 These work on tensors as `np.name`, and all but `linalg` and `scipy.special` as `mg.name` too. Any other NumPy function,
-or a keyword such as `out=`, raises if a gradient is at stake and runs on the plain values if not. This page is generated
-from the registry.
+or a keyword such as `out=`, raises if a gradient is at stake and runs on the plain values if not. This page is
+generated from the registry.
 
 ## NumPy, with a gradient
 
@@ -68,10 +68,16 @@ def _entry(name, thing):
 
 
 def api_page():
-    lines = ["# API reference", "", "This page is generated from the docstrings. [Functions](functions.md) lists NumPy's."]
+    lines = [
+        "# API reference",
+        "",
+        "This page is generated from the docstrings. [Functions](functions.md) lists NumPy's.",
+    ]
     for module, prefix in ((mg, "mg"), (mg.nn, "nn"), (mg.optim, "optim")):
         lines += ["", f"## `{module.__name__}`", ""]
-        things = {name: getattr(module, name) for name in module.__all__} | ({"Compiled": Compiled} if module is mg else {})
+        things = {name: getattr(module, name) for name in module.__all__} | (
+            {"Compiled": Compiled} if module is mg else {}
+        )
         for name, thing in things.items():
             if inspect.ismodule(thing) or thing.__doc__.startswith("`numpy."):
                 continue

@@ -57,7 +57,8 @@ if TYPE_CHECKING:
     from .compiler import jit
     from .explain.draw import Drawing, draw
     from .explain.formula import Formula, formula
-    from .explain.gradcheck import Report, gradcheck
+    from .explain.gradcheck import gradcheck
+    from .explain.report import Report
     from .nn import one_hot
     from .training import History, batches, fit, load, save
 
@@ -77,7 +78,8 @@ _HOMES = {
     "compiler": ("jit",),
     "explain.draw": ("draw", "Drawing"),
     "explain.formula": ("formula", "Formula"),
-    "explain.gradcheck": ("gradcheck", "Report"),
+    "explain.gradcheck": ("gradcheck",),
+    "explain.report": ("Report",),
     "nn": ("one_hot",),
     "training": ("batches", "fit", "History", "load", "save"),
 }

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -58,6 +59,10 @@ def _statements(words: Sequence[str]) -> str:
 
 
 def _run(words: list[str], output: str | None, theme: str) -> None:
+    if unknown := [word for word in words[1:] if re.match("--?[a-z]{2}|-[a-z]$", word)]:
+        raise ReadError(f"there is no option {unknown[0]}; see minigrad --help")
+    if len(words) > 1 and re.fullmatch(r"\w+=[-\d.,\[\]]+", words[0]):
+        words = [words[-1], *words[:-1]]  # The values came first.
     result, variables = _evaluate(words[0], _statements(words[1:]))
     inputs = [x for x in variables.values() if x.is_parameter]
     with warnings.catch_warnings(action="error", category=NonFiniteWarning):

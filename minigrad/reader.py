@@ -33,8 +33,7 @@ _SYMBOLS = {
     "–": "-",
     "—": "-",
     "×": "*",
-    "·": "*",
-    "⋅": "*",
+    "⋅": "·",
     "∗": "*",
     "÷": "/",
     "**": "^",
@@ -141,17 +140,25 @@ class Reader:
         value, after_division = self.signed(), False
         while True:
             token = self.tokens[-1]
-            if self.take("*", "/", "@"):
+            if self.take("·"):
+                value, after_division = self.side_by_side(token, value, self.signed()), False
+            elif self.take("*", "/", "@"):
                 operation = {"*": np.multiply, "/": np.divide, "@": np.matmul}[token.text]
                 value, after_division = self.run(token, operation, value, self.signed()), token.text == "/"
             elif token.kind == "name" or token.text in ("(", "√"):
                 if after_division:
                     self.fail("a/bc could mean a/(bc) or (a/b)c: add brackets or a *")
-                value = self.run(token, np.multiply, value, self.signed())
+                value = self.side_by_side(token, value, self.signed())
             elif token.kind == "number":
                 self.fail("put an operator before this number")
             else:
                 return value
+
+    def side_by_side(self, token: Token, left: Value, right: Value) -> Value:
+        ranks = sorted((np.ndim(left), np.ndim(right)))
+        if ranks[0] and (ranks[1] > 1 or token.text == "·"):
+            self.fail("for two arrays, write @ for a matrix or dot product, or * to multiply entry by entry", token)
+        return self.run(token, np.multiply, left, right)
 
     def signed(self) -> Value:
         self.depth += 1

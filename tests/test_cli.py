@@ -47,6 +47,7 @@ def test_spellings(words, capsys):
         (["a $ b", *ABC], "▶$"),
         (["abc", *ABC, "ab=1"], "could be"),
         (["a/2b", *ABC], "add brackets"),
+        (["sum(Xw)", "X=[[1,2],[3,4]]", "w=[1,2]"], "write @"),
         (["foo(a)", *ABC], "no function foo"),
         (["w", "w=[1,2]"], "sum("),
         (["w", "w=[[1],[1,2]]"], "same shape"),

@@ -12,7 +12,9 @@ ROOT = Path(__file__).parents[1]
 GENERATE = runpy.run_path(str(ROOT / "docs" / "generate.py"))
 
 
-@pytest.mark.parametrize("path", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name
+)
 def test_a_pages_examples_run_and_its_links_lead_somewhere(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = path.read_text("utf-8")

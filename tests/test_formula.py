@@ -129,3 +129,16 @@ def test_a_name_stays_text(name):
     found = mg.formula(L, w)
     check(found, L, w)
     assert f"cos({name})" in str(found) and r"\nabla" not in found.latex
+
+
+def test_a_mask_is_a_comparison_even_if_it_equals_the_labels():
+    X, y, w = np.array([[2, 1], [-1, 0], [3, 1], [-2, 1]]), np.array([1.0, 0, 1, 0]), mg.parameter([1, 0.1])
+    z = X @ w
+    L = np.sum(np.where(z > 0, z, 0) - y)
+    check(mg.formula(L, w), L, w, "X.T @ (z > 0)")
+
+
+def test_a_determinant():
+    S = mg.parameter(data((3, 3))[0])
+    L = np.log(np.linalg.det(S) ** 2)
+    check(mg.formula(L, S), L, S, "2 * inv(S).T")

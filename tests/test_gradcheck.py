@@ -111,3 +111,32 @@ def test_a_million_parameters_take_few_calls():
     assert mg.gradcheck(lambda x: calls.append(1) or np.sum(np.sin(x)), x, analytic=np.cos)
     assert len(calls) < 200
     assert not mg.gradcheck(lambda x: np.sum(np.sin(x)), x, analytic=wrong)
+
+
+def test_a_model_is_checked_through_its_parameters():
+    model = mg.nn.Linear(3, 3, seed=0, dtype=np.float32)
+    before = model.weight.numpy()
+    for arg in (model, model.parameters()):
+        report = mg.gradcheck(lambda _: mg.nn.cross_entropy(model(X), Y), arg)
+        assert report and np.allclose(report.checks[0].numeric, X.T @ (softmax(X @ before, axis=1) - Y) / 20)
+    assert model.weight.numpy().tobytes() == before.tobytes() and model.weight.grad is None
+    assert "does not use this argument" in str(mg.gradcheck(lambda _: model(X).sum(), W))
+
+
+def test_gradients_find_their_arguments_by_shape_or_name():
+    def f(X, w, b):
+        w -= 0
+        return np.mean(bce(expit(X @ w + b), y))
+
+    assert mg.gradcheck(f, X, w, b, analytic=(dw, db)) and mg.gradcheck(f, X, w, b, analytic={"dw": dw, "db": db})
+
+
+def test_a_scale_is_named_beside_a_penalty():
+    report = mg.gradcheck(lambda W: cross_entropy(W) + 0.05 * np.sum(W**2), W, analytic=20 * dW + 0.1 * W)
+    assert "a sum for a mean" in str(report)
+
+
+def test_coarse_arithmetic_and_small_kinks():
+    assert mg.gradcheck(lambda w: np.sum(np.tanh(w.astype(np.float32))), w, analytic=1 - np.tanh(w) ** 2)
+    assert not mg.gradcheck(lambda w: np.sum(w**2), w, analytic=np.float16(3 * w))
+    assert mg.gradcheck(lambda b: np.maximum(0, b) + 100 * b, 0.0, analytic=100.0)

@@ -84,3 +84,16 @@ def test_minimize_with_other_solvers(method):
 def test_minimize_says_when_it_has_no_answer(loss, options, message):
     with pytest.warns(RuntimeWarning, match=message):
         optim.minimize(loss, np.zeros(2), **options)
+
+
+def test_minimize_within_bounds():
+    t = 1000 * np.random.default_rng(0).weibull(1.5, 300)
+    shape, _, scale = stats.weibull_min.fit(t, floc=0)
+
+    def loss(p, t):
+        return -np.sum(np.log(p["k"] / p["l"]) + (p["k"] - 1) * np.log(t / p["l"]) - (t / p["l"]) ** p["k"])
+
+    result = optim.minimize(loss, {"k": 1, "l": 1}, t, bounds={"k": (0, None), "l": (0, None)})
+    np.testing.assert_allclose(list(result.x.values()), [shape, scale], 1e-4)
+    result = optim.minimize(loss, {"k": 1, "l": 1}, t, bounds={"k": (0, 1), "l": (0, None)})
+    assert np.isnan(result.stderr["k"]) and result.stderr["l"] == pytest.approx(t.mean() / np.sqrt(300))

@@ -114,3 +114,21 @@ def test_a_crash_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="disk full"):
         mg.save(tmp_path / "run.npz", {"w": mg.parameter(2)})
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_plain_arrays_and_kept_results_are_saved(tmp_path):
+    class Scaler(nn.Module):
+        def __init__(self):
+            self.layer, self.mean = nn.Linear(3, 2), None
+
+    model, restored = Scaler(), Scaler()
+    with mg.no_grad():
+        model.mean, model.last = X.mean(0), model.layer(X)
+    mg.save(tmp_path / "model.npz", model)
+    mg.load(tmp_path / "model.npz", restored)
+    assert np.array_equal(restored.mean, X.mean(0)) and np.array_equal(restored.last, model.last)
+
+
+def test_another_models_optimizer_is_refused():
+    with pytest.raises(ValueError, match="none of this model's parameters"):
+        train(setup()[0], *setup()[1:])

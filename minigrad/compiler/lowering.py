@@ -51,6 +51,10 @@ class _Lowering:
     def norm(self, x: Step, axis: Shape, keepdims: bool) -> Step:
         return self("sqrt", self("sum", self("square", x), axis, keepdims))
 
+    def centred(self, x: Step, axis: Shape) -> Step:
+        x = self("subtract", x, self("max", x, axis, True))
+        return self("subtract", x, self("mean", x, axis, True))
+
     def _shifted(self, x: Step, axis: Shape) -> tuple[Step, Step, Step, Step]:
         """x less its maximum, where that is 0, the sum of exponentials without the maximum's 1, and 1 over it with."""
         shifted = self("subtract", x, self("max", x, axis, True))
@@ -104,7 +108,7 @@ class _Lowering:
 
 
 _LOWERED = "sigmoid softplus_tail softplus log_sigmoid log1m_sigmoid logaddexp sech2 relu clip ndtr norm".split()  # noqa: SIM905
-_LOWERED += ["softmax", "log_softmax", "logsumexp"]
+_LOWERED += ["centred", "softmax", "log_softmax", "logsumexp"]
 
 
 def lower(results: list[Step]) -> list[Step]:

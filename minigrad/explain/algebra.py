@@ -157,6 +157,16 @@ class Algebra:
             return self.atom(OPS["softmax"], args, self.shape(x))
         return self.entrywise(OPS["exp"], x)
 
+    def _centred(self, x: Expr, axis: Shape, shapes: list[Shape], shape: Shape) -> Expr:
+        return x - self._sum(x, axis, True, shapes, shape) / self.count(count(shape, axis))
+
+    def _cofactors(self, a: Expr, shapes: list[Shape], shape: Shape) -> Expr:
+        if len(shape) != 2:
+            return None
+        return self.atom(OPS["det"], (a,), ()) * self.atom(
+            OPS["transpose"], (self.atom(OPS["inv"], (a,), shape), (1, 0)), shape
+        )
+
     def _expm1(self, x: Expr, **_: Any) -> Expr:
         return self._exp(x) - 1
 
@@ -223,6 +233,8 @@ class Algebra:
         scale, x = self.split(x, varies)
         if x == 1:
             return scale * self.counts.get(count(whole, axis), count(whole, axis))
+        if (args := self.made_by(x, OPS["softmax"])) and args[1] == axis:
+            return scale
         if x in self.constants and self.shape(x) == whole and np.allclose(self.constants[x].sum(axis), 1, 0, 1e-12):
             parts = "entries" if len(axis) == len(whole) else "columns" if axis == (0,) else "rows"
             self.facts[f"the {parts} of {self.atoms[x].args[0].text} sum to 1"] = None
@@ -402,6 +414,8 @@ class Algebra:
     def _rank(self, e: Expr) -> tuple[int, str]:
         """Gradients first, then residuals, names and calls, and last the likes of 1 - a and z > 0."""
         term = self.term(e)
+        if isinstance(term, int | float):
+            return -1, ""
         if any(name.of for name in names_in(term)) or self.made_by(e, matmul) and size(term) > 1:
             return 0, ""
         late = e.is_Add and e.as_coeff_Add()[0] != 0 or type(term) is Term and term.op.name in COMPARISONS

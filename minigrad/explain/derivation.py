@@ -18,7 +18,8 @@ _ORDER = {"maximum": "greater", "fmax": "greater", "minimum": "less", "fmin": "l
 
 
 class Derivation:
-    def __init__(self, naming: Naming, view: Callable[[Node], Node]) -> None:
+    def __init__(self, naming: Naming, view: Callable[[Node], Node], invents_names: bool = True) -> None:
+        self.invents_names = invents_names
         self.naming, self.view, self.algebra = naming, view, Algebra(naming)
         self.values: dict[Node, Expr] = {}
         self.definitions: dict[Name, Expr] = {}  # Of the names that we chose.
@@ -40,7 +41,8 @@ class Derivation:
         if is_input:
             return algebra.symbol(self.naming.of(node), node.value.shape)
         meaning = self._applied(step, self.values)
-        if name is None and algebra.cost(meaning) <= (2 if step.op.name in ACTIVATIONS else _LONG):
+        is_short = algebra.cost(meaning) <= (2 if step.op.name in ACTIVATIONS else _LONG)
+        if name is None and (is_short or not self.invents_names):
             return meaning
         name = self.naming.of(node)
         symbol = algebra.symbol(name, node.value.shape)
@@ -107,7 +109,8 @@ class Derivation:
                 *[known[v] if type(v) is Node else algebra.from_data(self.naming.data(v), v.shape) for v in vectors],
                 node.value.shape,
             )  # type: ignore[call-arg]
-        return self._with_activation_named(self._applied(node, known, mean_of), node)
+        e = self._applied(node, known, mean_of)
+        return self._with_activation_named(e, node) if self.invents_names else e
 
     def _with_activation_named(self, e: Expr, node: Node) -> Expr:
         """A rule may bring in a sigmoid or a softmax that the forward pass never computed."""

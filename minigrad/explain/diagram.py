@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from ..backward import differentiate
 from ..lifetime import RELEASED, view_reaching
 from ..node import Node, Variable, ancestors, as_written, is_finite, leaf
 from ..ops.base import Value
-from .folding import Group, first_fault, fold, is_op
+from .folding import Group, first_fault, fold, is_layer, is_op
 from .naming import Naming
 from .notation import Board, Name, Term, names_in, size
 
@@ -32,6 +32,11 @@ class Box:
     kind: str = "value"  # Or "result", "constant", "block" or "fault".
     remark: str = ""
     module: tuple[int, str] | None = None
+
+    @property
+    def statement(self) -> str:
+        """The heading on one line."""
+        return "".join((" " if line[:1] in "+−" else "; ") + line for line in self.heading).removeprefix("; ")
 
 
 @dataclass
@@ -63,6 +68,16 @@ def summary(value: Value) -> str:
         return f"{np.count_nonzero(~np.isfinite(value)):,} of {value.size:,} not finite"
     low, high = (number(float(f"{float(x):.3g}")) for x in (value.min(), value.max()))
     return f"all {low}" if low == high else f"{low} … {high}"
+
+
+def _joint(values: list[Value]) -> str:
+    return summary(np.concatenate([np.ravel(value) for value in values]))
+
+
+def _shape(value: Value) -> str:
+    if value.ndim == 1:
+        return f"{value.size:,} entries" if value.size > 4 else ""
+    return " × ".join(map(str, value.shape))
 
 
 def _shortened(text: str, most: int = 3 * _WIDTH) -> str:
@@ -104,7 +119,8 @@ class _Describer:
         self.write = Board()
         self.uses_shorthand = False
         self.groups = sorted(set(self.owner.values()), key=lambda group: group.nodes[-1].serial)
-        self.grads = _gradients(self.steps, root, {group.nodes[-1] for group in self.groups})
+        shown = {n for group in self.groups for n in (group.nodes if group.kind == "inputs" else group.nodes[-1:])}
+        self.grads = _gradients(self.steps, root, shown)
         self.fault = first_fault(list(self.steps))
         self.places = {node: i for g in self.groups if g.kind == "repeat" for i, node in enumerate(g.nodes)}
         self.deadline = time.monotonic() + _SECONDS
@@ -116,7 +132,7 @@ class _Describer:
     def name(self, node: Node) -> Name:
         group = self.owner.get(node)
         if group and group.kind == "inputs":
-            return Name(_pattern([self.naming.of(n).text for n in (group.nodes[0], group.nodes[-1])]), node.value.ndim)
+            return Name(_pattern([self.naming.of(n).text for n in group.nodes[:2]]), node.value.ndim)
         if group and group.kind == "repeat" and node is not group.nodes[-1] and not self.naming.known(node):
             place = self.places[node]
             twin = group.nodes[place % group.period - group.period]
@@ -126,16 +142,7 @@ class _Describer:
                 text + ("" if not rounds_back else "ₜ₋₁" if rounds_back == 1 else f"[{place // group.period}]"),
                 node.value.ndim,
             )
-        is_product = any(p is node for n in self._activations for p in n.parents)
-        return self.naming.of(node, "z" if is_product else None)
-
-    @cached_property
-    def _activations(self) -> list[Node]:
-        return [
-            g.nodes[-1]
-            for g in self.groups
-            if g.nodes[-1].op and g.nodes[-1].op.name in ("sigmoid", "softmax", "tanh", "relu")
-        ]
+        return self.naming.of(node)
 
     def term(self, node: Node, inside: Iterable[Node], depth: int = 0) -> Value:
         """The expression for a node, opening up the nodes `inside` and unnamed constants."""
@@ -157,16 +164,16 @@ class _Describer:
     def box(self, group: Group) -> Box:
         node = group.nodes[-1]
         name = self.name(node).text
-        box = Box(name, [name], summary(node.value), " × ".join(map(str, node.value.shape)))
-        box.shape = (
-            f"{box.shape} entries"
-            if node.value.ndim == 1 and node.value.size > 4
-            else box.shape * (node.value.ndim > 1)
-        )
+        box = Box(name, [name], summary(node.value), _shape(node.value))
         if group.kind == "rest":
             return Box("…", [f"{len(group.nodes):,} more nodes"], "", kind="block")
         if group.kind == "inputs":
-            return Box(name, [name], "", f"{len(group.nodes):,} parameters, one each round", kind="block")
+            box = Box(
+                name, [name], _joint([n.value for n in group.nodes]), f"{len(group.nodes):,} of these", kind="block"
+            )
+            if grads := [self.grads[n] for n in group.nodes if n in self.grads]:
+                box.slope, box.gradient = f"∂{self.loss}/∂{name} =", _joint(grads)
+            return box
         if group.kind == "repeat":
             body = group.nodes[-group.period :]
             shown = [
@@ -208,7 +215,7 @@ class _Describer:
     def derivation(self) -> Any:
         from .derivation import Derivation
 
-        return Derivation(self.naming, lambda node: self.steps.get(node) or as_written(node))
+        return Derivation(self.naming, lambda node: self.steps.get(node) or as_written(node), invents_names=False)
 
     def rule(self, group: Group, source: Node) -> str:
         """The local derivative in symbols or, where entries mix, the rule that carries the gradient across."""
@@ -221,6 +228,7 @@ class _Describer:
                     if not parent.needs:
                         algebra.constants[symbol] = parent.value
         derivation.values.pop(node, None)
+        derivation.value(node)
         entrywise = source.value.shape == node.value.shape and all(
             self.steps[n].op.kind == "elementwise" for n in self._downstream(group, source)
         )
@@ -233,7 +241,9 @@ class _Describer:
             for i, parent in enumerate(self.steps[inner].parents):
                 if (parent is source or parent in path) and inner in grads and self.steps[inner].op.rules[i]:
                     grads[parent] = grads.get(parent, 0) + derivation.pull(inner, i, grads[inner])
-        text = _shortened(self.write(algebra.term(algebra.tidy(grads.get(source, algebra.number(0))))), _WIDTH)
+        text = self.write(algebra.term(algebra.tidy(grads.get(source, algebra.number(0)))))
+        if len(text) > (3 * _WIDTH // 2 if source.value.ndim or node.value.ndim else _WIDTH):
+            return ""
         self.uses_shorthand |= not is_local
         return f"∂{target.text}/∂{origin.text} = {text}" if is_local else text
 
@@ -262,7 +272,7 @@ class _Describer:
         if node.value.ndim or source.value.ndim:
             return label, ""
         local = self.local(group, source)
-        label = label if label and not label.endswith("…") else f"∂{self.name(node).text}/∂{self.name(source).text}"
+        label = label or f"∂{self.name(node).text}/∂{self.name(source).text}"
         label += "" if label.endswith(f"= {number(local)}") else f" = {number(local)}"
         return label, f"{number(self.grads[node])}×{_factor(local)}" if node in self.grads else ""
 
@@ -274,11 +284,20 @@ class _Describer:
         return f"Computation graph of {self.loss}"
 
     def diagram(self) -> Diagram:
-        place = {group: i for i, group in enumerate(self.groups)}
+        sums = [g.nodes[-1] for g in self.groups if g.kind == "value" and is_layer(g.nodes[-1])]
+        for node in sums:
+            self.naming.of(node, "z", numbered=len(sums) > 1)
         diagram = Diagram("", [self.box(group) for group in self.groups])
         diagram.title = self.title()
+        self._add_wires(diagram)
+        self._add_data(diagram)
+        self._mark_modules(diagram)
+        diagram.notes = list(self._notes())
+        return diagram
+
+    def _add_wires(self, diagram: Diagram) -> None:
+        place = {group: i for i, group in enumerate(self.groups)}
         shares: dict[int, list[str]] = {}
-        data: dict[Name, int] = {}
         for group in self.groups:
             parents = (p for node in group.nodes for p in self.steps[node].parents if p in self.owner)
             for owner, source in {self.owner[p]: p for p in parents}.items():
@@ -286,24 +305,6 @@ class _Describer:
                     label, share = self.wire(group, source)
                     diagram.wires.append(Wire(place[owner], place[group], label))
                     shares.setdefault(place[owner], []).append(share)
-            body = group.nodes[-group.period :] if group.kind in ("value", "repeat") else []
-            terms = [self.term(node, ()) for node in body if is_op(node, self.steps)]
-            boxed = {box.name: i for i, box in enumerate(diagram.boxes[: len(place)])}
-            for name in dict.fromkeys(n for term in terms for n in names_in(term)):
-                value = self.naming.values.get(name)
-                if (
-                    name.text not in boxed
-                    and type(value) is np.ndarray
-                    and name not in {*self.naming.given.values(), *self.naming.chosen.values()}
-                ):
-                    if name not in data and len(data) < 12:
-                        data[name] = len(diagram.boxes)
-                        shape = " × ".join(map(str, value.shape)) + " entries" * (value.ndim == 1)
-                        diagram.boxes.append(
-                            Box(name.text, [name.text], summary(value), shape * (value.size > 4), kind="constant")
-                        )
-                    if name in data:
-                        diagram.wires.append(Wire(data[name], place[group]))
         for i, terms in shares.items():
             box = diagram.boxes[i]
             if box.gradient and all(terms) and len(terms) <= 3:
@@ -311,23 +312,40 @@ class _Describer:
             elif box.gradient and len(terms) > 1:
                 box.slope += f" sum of {len(terms)} wires ="
         for wire in diagram.wires:
-            if wire.label.startswith(f"∂{self.loss}/") and len(shares.get(wire.source, ())) > 1:
+            if wire.label.startswith(f"∂{self.loss}/") and len(shares[wire.source]) > 1:
                 wire.label = "direct " + wire.label
-        self._mark_modules(diagram)
+
+    def _add_data(self, diagram: Diagram) -> None:
+        """A box for each plain array that a label mentions."""
+        place: dict[Name, int] = {}
+        for i, group in enumerate(self.groups):
+            body = group.nodes[-group.period :] if group.kind in ("value", "repeat") else []
+            terms = [self.term(node, body) for node in body if is_op(node, self.steps)]
+            names = [name for term in terms for name in names_in(term)]
+            # What the first round starts from belongs in the picture too, if the user has a name for it.
+            first = [self.term(node, ()) for node in group.nodes[: min(group.period, 1)]]
+            names += [name for term in first for name in names_in(term) if name not in self.naming.notes]
+            of_nodes = {*self.naming.given.values(), *self.naming.chosen.values()}
+            for name in dict.fromkeys(names):
+                value = self.naming.values.get(name)
+                if type(value) is np.ndarray and name not in of_nodes and (name in place or len(place) < 12):
+                    if name not in place:
+                        place[name] = len(diagram.boxes)
+                        diagram.boxes.append(
+                            Box(name.text, [name.text], summary(value), _shape(value), kind="constant")
+                        )
+                    diagram.wires.append(Wire(place[name], i))
+
+    def _notes(self) -> Iterator[str]:
         if self.uses_shorthand:
-            diagram.notes.append(
-                f"Where entries mix, a wire shows the gradient that it carries back; dz is ∂{self.loss}/∂z."
-            )
+            yield f"Where entries mix, a wire shows the gradient that it carries back; dz is ∂{self.loss}/∂z."
         for group in self.groups:
             if group.kind == "repeat":
-                diagram.notes.append(
-                    f"{len(group.nodes) // group.period:,} rounds of {group.period} ops are folded into one block."
-                )
+                yield f"{len(group.nodes) // group.period:,} rounds of {group.period} ops are folded into one block."
             if group.kind == "rest":
-                diagram.notes.append(f"{len(group.nodes):,} of {len(self.steps):,} nodes are folded into one block.")
+                yield f"{len(group.nodes):,} of {len(self.steps):,} nodes are folded into one block."
         if any(node.op is RELEASED for node in self.steps):
-            diagram.notes.append("Part of this graph was released when its parameters changed, so it has no gradients.")
-        return diagram
+            yield "Part of this graph was released when its parameters changed, so it has no gradients."
 
     def _mark_modules(self, diagram: Diagram) -> None:
         for i, group in enumerate(self.groups):
@@ -352,7 +370,7 @@ class _Describer:
 def _pattern(names: list[str]) -> str:
     """One name for a numbered family: W1 to W9 become W[i]."""
     first, last = (re.sub(r"\[?\d+\]?", "[i]", name, count=1) for name in names)
-    return first if first == last else f"{names[0]} … {names[-1]}"
+    return first if first == last else f"{names[0]}, {names[1]}, …"
 
 
 def describe(root: Node, variables: dict[str, Any], folding: bool | None) -> Diagram:

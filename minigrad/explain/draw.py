@@ -58,7 +58,7 @@ class Drawing:
         steps = [{"ids": inputs, "state": "computed", "caption": "The inputs. Press → to step forward."}]
         for i, box in boxes:
             if i in computed:
-                caption = "Forward: " + " = ".join(filter(None, [" ".join(box.heading), box.value]))
+                caption = "Forward: " + " = ".join(filter(None, [box.statement, box.value]))
                 steps.append({"ids": [f"box{i}"], "state": "computed", "caption": caption})
         for i, box in reversed(boxes):
             if box.gradient:
@@ -76,7 +76,7 @@ class Drawing:
         boxes, wires = self._diagram.boxes, self._diagram.wires
         computed = {wire.target for wire in wires}
         forward = [
-            [" ".join(box.heading), box.value, "; ".join(filter(None, [box.shape, box.remark.partition(";")[0]]))]
+            [box.statement, box.value, "; ".join(filter(None, [box.shape, box.remark.partition(";")[0]]))]
             for _, box in sorted(enumerate(boxes), key=lambda pair: pair[0] in computed)
         ]
         backward = [

@@ -34,6 +34,11 @@ def _longest_repeat(codes: np.ndarray) -> tuple[int, int, int]:
     return best
 
 
+def _crossing(body: list[Node], steps: dict[Node, Node]) -> int:
+    sources = {parent for node in body for parent in steps[node].parents if parent and is_op(parent, steps)}
+    return len(sources - set(body))
+
+
 def _repeats(ops: list[Node], steps: dict[Node, Node], named: set[Node]) -> list[Group]:
     kinds: dict[str, int] = {}
     codes = np.array([kinds.setdefault(steps[node].op.name, len(kinds)) for node in ops])
@@ -42,9 +47,12 @@ def _repeats(ops: list[Node], steps: dict[Node, Node], named: set[Node]) -> list
         start, period, length = _longest_repeat(codes)
         if not length:
             break
-        # A round should end on a named value if it can, since that is how a loop's body usually ends.
-        ends = [end for end in range(start + length, start + length - period, -1) if ops[end - 1] in named]
-        end = ends[0] if ends else start + length - length % period
+        # A round ends where the fewest values cross into the next, and on a named value if that is a tie.
+        scores = {
+            end: (_crossing(ops[end - period : end], steps), ops[end - 1] not in named)
+            for end in range(start + length, start + length - period, -1)
+        }
+        end = min(scores, key=lambda end: (*scores[end], bool((end - start) % period)))
         start = end - (end - start) // period * period
         groups.append(Group("repeat", ops[start:end], period))
         codes[start:end] = -1 - np.arange(start, end)
@@ -80,10 +88,8 @@ def fold(steps: dict[Node, Node], named: set[Node], enabled: bool | None) -> dic
     else:
         # A layer reads best as two boxes, the sum and its activation, whether or not the user named them.
         for node in ops:
-            source = node.parents[0] if node.op.name in ACTIVATIONS and node.parents else None
-            if source and source.op and (node in keep or not has_steps):
-                is_layer = any(n and n.op and n.op.name == "matmul" for n in (source, *source.parents))
-                keep |= {node, source} if is_layer else set()
+            if node.op.name in ACTIVATIONS and node.parents and is_layer(node.parents[0]):
+                keep |= {node, node.parents[0]}
     for node in reversed(graph):
         if node not in owner and (node.needs or node in keep):
             groups = {owner[user] for user in users[node] if user in owner}
@@ -99,6 +105,12 @@ def _has_room(group: Group, *nodes: Node) -> bool:
     """Arrays get longer labels than scalars, since their loss is best read as one line."""
     has_arrays = any(node.value.ndim for node in (*nodes, *group.nodes))
     return group.kind == "value" and len(group.nodes) < _MAX_EXPRESSION * (1 + has_arrays)
+
+
+def is_layer(node: Node) -> bool:
+    """Whether a node is a matrix product, or one plus something."""
+    parts = (node, *node.parents) if node.op and node.op.name == "add" else (node,)
+    return any(part and part.op and part.op.name.endswith("matmul") for part in parts)
 
 
 def is_op(node: Node, steps: dict[Node, Node]) -> bool:

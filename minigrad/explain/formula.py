@@ -271,4 +271,6 @@ def formula(y: Tensor, wrt: Tensor) -> Formula:
     """The gradient of `y` for `wrt` as a formula, in the names of the caller's variables."""
     if not isinstance(y, Tensor) or not isinstance(wrt, Tensor) or not wrt.requires_grad:
         raise TypeError("formula takes a loss and one tensor that requires a gradient: mg.formula(L, w)")
+    if y.size != 1:
+        raise ValueError(f"formula needs one number to differentiate, not shape {y.shape}; use y.sum() or y[i]")
     return derive(y._node, wrt._node, caller_variables())

@@ -87,10 +87,17 @@ def diagnose(given: Value, truth: Truth) -> str | None:
         if given.size > 1 and given.any() and weight and truth.matches(given + weight * term):
             fault = "is missing" if weight > 0 else "is extra, or has the wrong sign"
             return f"the difference is a multiple of {what} ({weight:.4g} times it): a penalty term {fault}"
+    # The data's term may be scaled wrongly while the penalty's is right.
+    terms = np.column_stack([truth.project(given), truth.project(truth.x)])
+    if len(terms) > 2 and given.any():
+        scale, weight = np.linalg.lstsq(terms, truth.values)[0]
+        if scale and truth.matches(scale * given + weight * truth.x):
+            cause = _scaled((scale * given + weight * truth.x) / scale, truth)
+            return cause and f"apart from a multiple of the parameter (a penalty term), {cause}"
     return None
 
 
-def without_epsilons(root: Node, target: Node) -> tuple[float, Value] | None:
+def without_epsilons(root: Node, target: Node) -> tuple[float, Value]:
     """The epsilon that guards a logarithm in this graph, and the gradient with it taken out."""
     copies: dict[Node, Node] = {}
     found = 0.0
@@ -109,5 +116,5 @@ def without_epsilons(root: Node, target: Node) -> tuple[float, Value] | None:
         if step.op and any(a is not b for a, b in zip(operands, step.operands)):
             copies[node] = record(step.op, *operands)
     if root not in copies:
-        return None
+        return 0.0, None
     return found, differentiate(copies[root], np.ones_like(root.value)[()], {target}, quiet=True).get(target)

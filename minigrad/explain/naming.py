@@ -1,7 +1,7 @@
 """A name for everything in a graph: the user's where there is one, and a customary letter otherwise."""
 
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, product
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from ..diagnostics import Names, key_of
 from ..node import Node
 from ..ops.arithmetic import add, multiply, subtract
-from ..ops.base import Op, Recorder, Value
+from ..ops.base import OPS, Op, Recorder, Value
 from ..ops.indexing import gather
 from ..ops.products import Sparse, matmul
 from ..ops.shapes import permuted, reshaped
@@ -22,6 +22,10 @@ def _equal(x: Value, y: Value) -> bool:
     if x.shape != y.shape:
         return False
     return bool(np.array_equal(x.flat[:8], y.flat[:8], equal_nan=True) and np.array_equal(x, y, equal_nan=True))
+
+
+def _is_one_hot(x: Value) -> bool:
+    return x.ndim == 2 and x.shape[1] > 1 and bool(np.all(np.count_nonzero(x, axis=1) == 1) and np.all(x.sum(1) == 1))
 
 
 def _tidy(x: float) -> float | None:
@@ -44,6 +48,7 @@ class Naming:
         self._matched: dict[int, tuple[Value, Value]] = {}
         self._sparse = {name: x for name, x in variables.items() if hasattr(x, "tocsr") and not isinstance(x, type)}
         self._taken: set[str] = set()
+        self._thresholds = [0, 1, 0.5, *[x for x in variables.values() if type(x) is float][:10]]
         owners: dict[str, object] = {}
         for node in reversed(graph):
             if text := names.of(node):
@@ -113,8 +118,20 @@ class Naming:
         if not value.ndim:
             return value.item()
         if id(value) not in self._matched:
-            self._matched[id(value)] = value, self._match(value) or self._new_data(value, op)
+            self._matched[id(value)] = value, self._mask(value) or self._match(value) or self._new_data(value, op)
         return self._matched[id(value)][1]
+
+    def _mask(self, value: Value) -> Value:
+        """A comparison gives a plain array too. This finds the named value and the threshold that it came from."""
+        if value.dtype != np.bool_ or any(x.dtype == np.bool_ and _equal(x, value) for _, x in self._arrays[:200]):
+            return None
+        named = [(name, node.value) for node, name in self.given.items() if node.value.shape == value.shape][::-1]
+        for threshold, (name, x) in product(self._thresholds, named[:20]):
+            for term, v in ((name, x), (Term(OPS["absolute"], (name,), name.ndim), abs(x))):
+                for op in ("greater", "less", "greater_equal", "less_equal") if value.any() and not value.all() else ():
+                    if np.array_equal(OPS[op].forward(v, threshold), value):
+                        return Term(OPS[op], (term, threshold), value.ndim)
+        return None
 
     def _match(self, value: Value) -> Value:
         candidates = [(name, array) for name, array in self._arrays[:200] if array.size == value.size]
@@ -133,7 +150,7 @@ class Naming:
         return None
 
     def _itself(self, name: Name, array: Value, value: Value) -> Value:
-        same_kind = (array.dtype.kind == "f") == (value.dtype.kind == "f") or value.dtype.kind == "f"
+        same_kind = value.dtype.kind in ("f", array.dtype.kind) or _is_one_hot(value)
         return name if same_kind and _equal(array, value) else None
 
     def _rearranged(self, name: Name, array: Value, value: Value) -> Value:
@@ -145,6 +162,7 @@ class Naming:
                 return term
             if (
                 moved.shape == value.shape
+                and value.dtype != np.bool_
                 and value.size
                 and 1 - moved.flat[0] == value.flat[0]
                 and _equal(1 - moved, value)
@@ -153,7 +171,12 @@ class Naming:
         return None
 
     def _affine(self, name: Name, array: Value, value: Value) -> Value:
-        if array.shape != value.shape or value.size < 3 or not np.isfinite(value).all() or not np.isfinite(array).all():
+        if (
+            array.shape != value.shape
+            or value.size < 3
+            or value.dtype == np.bool_
+            or not np.isfinite(array + value).all()
+        ):
             return None
         low, high = array.argmin(), array.argmax()
         x0, x1, y0, y1 = (float(a.flat[i]) for a in (array, value) for i in (low, high))
@@ -166,8 +189,12 @@ class Naming:
 
     def _new_data(self, value: Value, op: Op | None) -> Name:
         letters = "ijk" if op and op.name in ("index", "scatter") else "xc" if op is matmul else "yc"
-        name = self.invent(letters, value)
-        self.notes[name] = f"the constant of shape {value.shape}"
+        labels = [n.text for n, x in self._arrays if _is_one_hot(value) and _equal(x, value.argmax(1))]
+        is_mask = value.dtype == np.bool_ and not labels
+        name = self.invent("mk" if is_mask and value.ndim > 1 else "kc" if is_mask else letters, value)
+        self.notes[name] = f"the {'mask' if is_mask else 'constant'} of shape {value.shape}"
+        if labels:
+            self.notes[name] = f"the one-hot form of {labels[0]}"
         self._arrays.append((name, value))
         return name
 

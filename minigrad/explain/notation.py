@@ -108,6 +108,9 @@ class Text:
         left = self(x, SIGN if _is(x, "matmul") and ndim_of(y) else PRODUCT)
         return left + self.times + self(y, PRODUCT if _is(y, "matmul") and not ndim_of(x) else SIGN), PRODUCT
 
+    def _gate(self, x: Value, mask: Value) -> Written | None:
+        return self._multiply(mask, x)
+
     def _divide(self, x: Value, y: Value) -> Written:
         return f"{self(x, PRODUCT)} / {self(y, SIGN)}", PRODUCT
 
@@ -180,8 +183,9 @@ class Code(Text):
         self.namespace[name := self.identifier(id(value), "setting")] = value
         return name
 
-    def _scatter(self, x: Value, shape: Value, key: tuple[Any, ...], *arrays: Value) -> None:
-        return None
+    def write(self, term: Value) -> Written:
+        # People read a shorthand for these two, but code calls the op itself.
+        return self.call(term) if _is(term, "gate") or _is(term, "scatter") else super().write(term)
 
     def call(self, term: Term) -> Written:
         op = term.op
@@ -220,6 +224,8 @@ class Board(Text):
         right = self(y, PRODUCT if _is(y, "matmul") and not ndim_of(x) else POWER)
         is_plain_number = isinstance(x, int | float) and left[-1].isdigit() and "e" not in left
         side_by_side = (is_plain_number or self._is_compact(x)) and self._is_compact(y)
+        if min(ndim_of(x), ndim_of(y)) > 0 and max(ndim_of(x), ndim_of(y)) > 1:
+            return f"{left} ⊙ {right}", PRODUCT  # Matrices side by side would read as a matrix product.
         return left + ("" if side_by_side else " · ") + right, PRODUCT
 
     def _is_compact(self, term: Value) -> bool:
@@ -227,7 +233,7 @@ class Board(Text):
         if type(term) is not Term:
             return type(term) is Name and len(term.text) == 1 and term.text.isalpha()
         if _is(term, "multiply"):
-            return " · " not in self(term)
+            return not re.search("[·⊙]", self(term))
         raised = _is(term, "power") and self(term)[-1] in "⁰¹²³⁴⁵⁶⁷⁸⁹" or _is(term, "square") or _is(term, "negative")
         return self._is_compact(term.args[0]) if raised else self.write(term)[1] < PRODUCT
 

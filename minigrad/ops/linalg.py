@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .base import NUMPY, Op, Value, as_array, define, implements
+from .indexing import ARRAY, gather, scatter
 from .reductions import axes_of, kept_shape, length
 from .selection import gate
 
@@ -15,7 +16,7 @@ EighResult = namedtuple("EighResult", "eigenvalues eigenvectors")
 SlogdetResult = namedtuple("SlogdetResult", "sign logabsdet")
 SVDResult = namedtuple("SVDResult", "U S Vh")
 
-_BY_MINORS = 6  # Up to this size det is expanded by minors, which is exact to any order on a singular matrix.
+_BY_MINORS = 6  # Up to this size cofactors are differentiated by minors, which works on a singular matrix too.
 
 
 def _eye(a: Value) -> Value:
@@ -39,26 +40,25 @@ def solve(a: Value, b: Value) -> Value:
 
 
 def _cofactors_by_svd(a: Value) -> Value:
+    if not np.isfinite(a).all():
+        return np.full_like(a, np.nan)
     u, s, vh = np.linalg.svd(a)
     others = np.where(np.eye(s.shape[-1], dtype=bool), 1, s[..., None, :]).prod(-1)
     return _scale(np.sign(np.linalg.det(u @ vh))) * (u * others[..., None, :]) @ vh
 
 
-def _det_rule(g: Value, out: Value, a: Value) -> Value:
+def _cofactor_rule(g: Value, out: Value, a: Value) -> Value:
     n = a.shape[-1]
     if n > _BY_MINORS:
-        return _scale(g) * cofactors(a)
+        return ((g * out).sum((-2, -1), keepdims=True) * _eye(a) - out @ g.mT) @ inv(a).mT
     others = np.nonzero(~np.eye(n, dtype=bool))[1].reshape(n, max(n - 1, 0))
-    signs = (-1) ** np.add.outer(range(n), range(n))
-    return _scale(g) * signs.astype(a.dtype) * det(a[..., others[:, None, :, None], others[None, :, None, :]])
+    minors = (..., ARRAY, ARRAY), others[:, None, :, None], others[None, :, None, :]
+    signs = ((-1) ** np.add.outer(range(n), range(n))).astype(a.dtype)
+    return scatter(_scale(g * signs) * cofactors(gather(a, *minors)), a.shape, *minors)
 
 
-det = NUMPY[np.linalg.det] = define("det", np.linalg.det, _det_rule)
-cofactors = define(
-    "cofactors",
-    _cofactors_by_svd,
-    lambda g, out, a: ((g * out).sum((-2, -1), keepdims=True) * _eye(a) - out @ g.mT) @ inv(a).mT,
-)
+cofactors: Op = define("cofactors", _cofactors_by_svd, _cofactor_rule)
+det = NUMPY[np.linalg.det] = define("det", np.linalg.det, lambda g, out, a: _scale(g) * cofactors(a))
 logabsdet = define("logabsdet", lambda a: np.linalg.slogdet(a)[1], lambda g, out, a: _scale(g) * inv(a).mT)
 det_sign = define("det_sign", lambda a: np.linalg.slogdet(a)[0])
 NUMPY[np.linalg.slogdet] = lambda a: SlogdetResult(det_sign(a), logabsdet(a))

@@ -1,20 +1,26 @@
-"""Statistics, all composed from other ops."""
+"""Statistics."""
 
 import math
 
 import numpy as np
 
-from .arithmetic import detach
-from .base import NUMPY, Shape, Value, as_array, implements
-from .reductions import axes_of, count, kept_shape, length
+from .base import NUMPY, Shape, Value, as_array, define, implements
+from .reductions import averaged, axes_of, count, kept_shape, length
+
+
+def _centred(x: Value, axis: Shape) -> Value:
+    # Measured from the first entry, equal entries deviate by exactly 0 and not by the mean's rounding error.
+    x = x - x[tuple(slice(1 if i in axis else None) for i in range(x.ndim))]
+    return x - averaged.forward(x, axis, True)
+
+
+centred = define("centred", _centred, lambda g, out, x, axis: g - averaged(g, axis, True), kind="along")
 
 
 def _deviations(a: Value, axis: Value, dtype: Value, ddof: float) -> tuple[Value, Shape, float]:
     a = as_array(a)
     a, axes = a.astype(dtype) if dtype else a if a.dtype.kind == "f" else a.astype(float), axes_of(axis, a.ndim)
-    # Measured from the first entry, equal entries deviate by exactly 0 and not by the mean's rounding error.
-    a = a - detach(a)[tuple(slice(1 if i in axes else None) for i in range(a.ndim))]
-    return a - a.mean(axes, keepdims=True), axes, max(count(a.shape, axes) - ddof, 0)
+    return centred(a, axes), axes, max(count(a.shape, axes) - ddof, 0)
 
 
 @implements(np.var)

@@ -26,9 +26,61 @@ def _covariance(H: Value) -> Value:
     return np.linalg.inv(H * scale) * scale if np.linalg.eigvalsh(H * scale)[0] > 1e-11 else None
 
 
-def minimize(
-    loss: Function, params: Value, args: tuple[Any, ...] = (), method: str | None = None, **options: Any
-) -> Any:
+class _Problem:
+    """A loss as a function of one flat vector, which is what SciPy works on."""
+
+    def __init__(self, loss: Function, params: Value, args: tuple[Any, ...]) -> None:
+        leaves, self._rebuild = flatten(params, lists_of_numbers=True)
+        self._arrays = [x.numpy() if isinstance(x := as_array(leaf), Tensor) else x for leaf in leaves]
+        self.start = np.concatenate([np.ravel(x) for x in self._arrays]).astype(float)
+        self.loss = lambda flat: loss(self.unpack(flat), *args)
+        self.low: Value = -np.inf
+        self.high: Value = np.inf
+        self._penalty = np.inf
+
+    def unpack(self, flat: Value) -> Value:
+        ends = np.cumsum([x.size for x in self._arrays])
+        return self._rebuild(
+            flat[end - x.size : end].reshape(x.shape) if x.ndim else flat[end - 1] for x, end in zip(self._arrays, ends)
+        )
+
+    def begin(self) -> None:
+        first = self(np.clip(self.start, self.low, self.high))[0]
+        if first == np.inf:
+            raise ValueError("the loss or its gradient is not finite at the starting point; start elsewhere")
+        # A trial step may leave the loss's domain. A high value sends the solver back; infinity would stop some.
+        self._penalty = first + abs(first) + 1
+
+    def __call__(self, flat: Value) -> tuple[float, Value]:
+        value, slope = value_and_grad(self.loss)(flat)
+        is_finite = np.isfinite(value) and np.isfinite(slope).all()
+        return (value.item(), slope) if is_finite else (self._penalty, np.zeros_like(flat))
+
+    def finish(self, result: Any, polishes: bool) -> Value:
+        """The covariance. A Newton step, which does not depend on the loss's scale, judges if this is the minimum."""
+        for remaining in range(20 * polishes, -1, -1):
+            x, slope = result.x, self(result.x)[1]
+            free = ~((x <= self.low) & (slope >= 0) | (x >= self.high) & (slope <= 0))
+            inner = _covariance(hessian(self.loss)(x)[np.ix_(free, free)]) if free.any() else np.zeros((0, 0))
+            if inner is None:
+                return None
+            step = np.zeros_like(x)
+            step[free] = inner @ slope[free]
+            distance = np.max(abs(step[free]) / (abs(x[free]) + np.minimum(np.sqrt(np.diag(inner)), 1)), initial=0)
+            value, slope = self(nearer := np.clip(x - step, self.low, self.high))
+            if not remaining or distance < 1e-10 or value > result.fun + 1e-12 * abs(result.fun):
+                break
+            result.x, result.fun, result.jac = nearer, value, slope
+        if distance > 1e-3 and result.success:
+            result.success, result.message = False, "the loss is still falling; the minimum may lie at infinity"
+        elif distance < 1e-7 and not result.success:
+            result.success, result.status, result.message = True, 0, "Optimization terminated successfully."
+        covariance = np.full((len(x), len(x)), np.nan)
+        covariance[np.ix_(free, free)] = inner
+        return covariance
+
+
+def minimize(loss: Function, params: Value, args: Any = (), method: str | None = None, **options: Any) -> Any:
     """Minimise `loss(params, *args)` from a start that is an array, or a dict, list or tuple of arrays.
 
     The result is SciPy's, with `.x` and `.stderr` in the structure of `params`, and `.cov`. They are standard errors
@@ -38,83 +90,37 @@ def minimize(
         from scipy import optimize
     except ImportError:
         raise ImportError("optim.minimize needs SciPy: pip install scipy") from None
-    leaves, rebuild = flatten(params, lists_of_numbers=True)
-    arrays = [x.numpy() if isinstance(x := as_array(leaf), Tensor) else x for leaf in leaves]
-    start, ends = np.concatenate([np.ravel(x) for x in arrays]).astype(float), np.cumsum([x.size for x in arrays])
-
-    def unpack(flat: Value) -> Value:
-        return rebuild(
-            flat[end - x.size : end].reshape(x.shape)[()]
-            if not isinstance(flat, Tensor)
-            else flat[end - x.size : end].reshape(x.shape)
-            for x, end in zip(arrays, ends)
-        )
-
-    def flat_loss(flat: Value) -> Value:
-        return loss(unpack(flat), *args)
-
-    def objective(flat: Value) -> tuple[float, Value]:
-        value, slope = value_and_grad(flat_loss)(flat)
-        # A trial step may leave the loss's domain; an infinite value sends the solver back.
-        return (
-            (value.item(), slope) if np.isfinite(value) and np.isfinite(slope).all() else (np.inf, np.zeros_like(flat))
-        )
-
-    constrained = options.get("bounds") is not None or bool(options.get("constraints"))
-    polish = method is None and not constrained and "options" not in options
-    method = method or (
-        "SLSQP"
-        if options.get("constraints")
-        else "L-BFGS-B"
-        if constrained
-        else "trust-exact"
-        if len(start) <= 100
-        else "trust-ncg"
-    )
-    if method.lower() in _WITH_HESSIAN:
-        options.setdefault("hess", lambda flat: np.nan_to_num(hessian(flat_loss)(flat), posinf=0, neginf=0))
-    if method.lower() in _WITH_PRODUCTS:
-        options.setdefault("hessp", lambda flat, v: hvp(flat_loss, flat, v))
-    uses_gradient = method.lower() not in _WITHOUT_GRADIENT
+    problem = _Problem(loss, params, args if isinstance(args, tuple) else (args,))
+    bounds: Any
+    start, bounds, has_constraints = problem.start, options.get("bounds"), bool(options.get("constraints"))
+    if isinstance(bounds, dict):
+        pairs = [[bounds.get(key, (None, None))] * sum(map(np.size, flatten(x, True)[0])) for key, x in params.items()]
+        options["bounds"] = bounds = [pair for group in pairs for pair in group]
+    if bounds is not None:
+        limits = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else np.array(bounds, float).T
+        problem.low, problem.high = (np.where(np.isnan(x), edge, x) for x, edge in zip(limits, (-np.inf, np.inf)))
+    polishes = method is None and "options" not in options
+    unbounded = "trust-exact" if len(start) <= 100 else "trust-ncg"
+    method = (method or ("SLSQP" if has_constraints else unbounded if bounds is None else "L-BFGS-B")).lower()
+    if method in _WITH_HESSIAN:
+        options.setdefault("hess", lambda flat: np.nan_to_num(hessian(problem.loss)(flat), posinf=0, neginf=0))
+    if method in _WITH_PRODUCTS:
+        options.setdefault("hessp", lambda flat, v: hvp(problem.loss, flat, v))
+    if method == "l-bfgs-b" and polishes:
+        options["options"] = {"ftol": 1e-14, "gtol": 1e-10}
+    has_errors = len(start) <= MAX_HESSIAN and not has_constraints
     with recording(False):
-        if objective(start)[0] == np.inf:
-            raise ValueError("the loss or its gradient is not finite at the starting point; start elsewhere")
+        problem.begin()
         with warnings.catch_warnings(action="ignore", category=NonFiniteWarning), np.errstate(all="ignore"):
-            fun = objective if uses_gradient else lambda flat: objective(flat)[0]
-            result = optimize.minimize(fun, start, jac=uses_gradient or None, method=method, **options)
-            result.cov = (
-                _finish(result, objective, hessian(flat_loss), polish, constrained)
-                if len(start) <= MAX_HESSIAN
-                else None
-            )
+            fun = (lambda flat: problem(flat)[0]) if method in _WITHOUT_GRADIENT else problem
+            result = optimize.minimize(fun, start, jac=fun is problem or None, method=method, **options)
+            result.cov = problem.finish(result, polishes) if has_errors else None
     if not result.success:
         warn(f"minimize has not converged: {result.message}", RuntimeWarning)
-    elif result.cov is None and len(start) <= MAX_HESSIAN:
+    elif result.cov is None and has_errors:
         result.message = "the Hessian is singular or not positive definite, so there are no standard errors: "
         result.message += "a parameter is redundant, or this is not a minimum"
         warn(result.message, RuntimeWarning)
-    result.stderr = unpack(np.full(len(start), np.nan) if result.cov is None else np.sqrt(np.diag(result.cov)))
-    result.x = unpack(result.x)
+    result.stderr = problem.unpack(np.full(len(start), np.nan) if result.cov is None else np.sqrt(np.diag(result.cov)))
+    result.x = problem.unpack(result.x)
     return result
-
-
-def _finish(result: Any, objective: Function, curvature: Function, polish: bool, constrained: bool) -> Value:
-    """The covariance. A Newton step, which does not depend on the loss's scale, judges whether this is the minimum."""
-    for remaining in range(8 * polish, -1, -1):
-        covariance = _covariance(curvature(result.x))
-        if covariance is None or constrained:
-            return covariance
-        step = covariance @ objective(result.x)[1]
-        distance = np.max(abs(step) / (abs(result.x) + np.minimum(np.sqrt(np.diag(covariance)), 1)))
-        value, slope = objective(result.x - step)
-        if not remaining or distance < 1e-10 or value > result.fun + 1e-12 * abs(result.fun):
-            break
-        result.x, result.fun, result.jac = result.x - step, value, slope
-    if distance > 1e-3 and result.success:
-        result.success, result.message = (
-            False,
-            "the loss is flat but still falling; the minimum may lie at infinity, as for separable classes",
-        )
-    elif distance < 1e-7 and not result.success:
-        result.success, result.status, result.message = True, 0, "Optimization terminated successfully."
-    return covariance

@@ -7,13 +7,17 @@ import shutil
 import uuid
 import zipfile
 import zlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..nn.module import checked_state, members, state_of
+from ..nn.module import Module, checked_state, members, state_of
+from ..ops.base import as_array
 from ..optim import Optimizer, Schedule
+from ..tensor import Tensor
 
 FORMAT, VERSION = "minigrad checkpoint", 1
 Generator = np.random.Generator
@@ -33,7 +37,12 @@ def save(
     """Write a model, or a dict or list of tensors, with all that resuming needs. A crash keeps the old file."""
     if not isinstance(path, str | os.PathLike) or not (tensors := state_of(model)):
         raise TypeError("save takes a path and then a Module, or a dict or list of tensors: mg.save('run.npz', model)")
-    arrays = {f"model/{name}": t.data for name, t in tensors.items()}
+    arrays = {f"{'model' if t._node.op is None else 'computed'}/{name}": t.data for name, t in tensors.items()}
+    arrays |= {
+        f"array/{name}": as_array(array)
+        for name, array in members(model, np.ndarray).items()
+        if array.dtype.kind in "fiub"
+    }
     header: dict[str, Any] = {"format": FORMAT, "version": VERSION}
     header["random"] = {name: g.bit_generator.state for name, g in _generators(model, rng).items()}
     if optimizer is not None:
@@ -85,6 +94,20 @@ def _under(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
     return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
 
 
+def _setter(model: Any, name: str) -> Callable[[Any], object]:
+    parent, _, key = name.rpartition(".")
+    holder = members(model, object).get(parent)
+    if isinstance(holder, Module):
+        return partial(setattr, holder, key)
+    if isinstance(holder, dict):
+        return partial(holder.__setitem__, next((k for k in holder if str(k) == key), key))
+    if isinstance(holder, list) and key.isdigit() and int(key) < len(holder):
+        return partial(holder.__setitem__, int(key))
+    if isinstance(existing := members(model, np.ndarray).get(name), np.ndarray):
+        return partial(np.copyto, existing)
+    raise ValueError(f"it holds {name}, which has no place in this model")
+
+
 def load(
     path: str | os.PathLike[str],
     model: Any,
@@ -93,13 +116,22 @@ def load(
     rng: Generator | None = None,
 ) -> None:
     """Restore the given objects from a file that `save` wrote. If anything does not fit, nothing is changed."""
-    tensors, generators = state_of(model), _generators(model, rng)
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError("load takes a path and then the objects to restore: mg.load('run.npz', model)")
+    generators = _generators(model, rng)
     others: dict[str, Any] = {
         name: x for name, x in (("optimizer", optimizer), ("schedule", schedule)) if x is not None
     }
     try:
         header, arrays = _read(Path(path).expanduser())
-        pairs = checked_state(tensors, _under("model/", arrays))
+        tensors = {name: t for name, t in state_of(model).items() if t._node.op is None or f"model/{name}" in arrays}
+        computed = _under("computed/", arrays)
+        pairs = checked_state(
+            tensors, _under("model/", arrays) | {n: computed.pop(n) for n in tensors if n in computed}
+        )
+        # Plain arrays and kept results may have any shape, or not exist yet, so they are set as attributes.
+        loose = _under("array/", arrays) | {name: Tensor(value).copy() for name, value in computed.items()}
+        setters = [(_setter(model, name), value) for name, value in loose.items()]
         for name, (t, value) in zip(tensors, pairs):
             if not np.can_cast(value.dtype, t.dtype):
                 raise ValueError(f"{name} is {t.dtype}, which would lose digits of the saved {value.dtype}")
@@ -118,6 +150,8 @@ def load(
         raise ValueError(f"cannot load {path}: {error}") from None
     for t, value in pairs:
         t.assign(value).grad = None
+    for setter, value in setters:
+        setter(value)
     for name, other in others.items():
         other.load_state_dict(header[name])
     for name, g in generators.items():

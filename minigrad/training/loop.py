@@ -44,6 +44,15 @@ def _averages(run: Function, parts: Any, metrics: Mapping[str, Function]) -> dic
     return {name: total / count for name, total in totals.items()}
 
 
+def _check_arguments(model: Any, loss: Any, optimizer: Optimizer, validation: Any, metrics: Any) -> None:
+    if not callable(loss) or not isinstance(metrics, Mapping):
+        raise TypeError("loss is a function such as nn.mse, and metrics a dict of functions of (prediction, y)")
+    if validation is not None and not (isinstance(validation, list | tuple) and len(validation) == 2):
+        raise TypeError("validation is a pair of held-out data: (X_val, y_val)")
+    if isinstance(model, Module) and model.parameters() and set(model.parameters()).isdisjoint(optimizer.params):
+        raise ValueError("the optimizer has none of this model's parameters; make a new one from model.parameters()")
+
+
 def fit(
     model: Function,
     X: Value,
@@ -67,6 +76,7 @@ def fit(
     epochs, so a second call, or one after `load`, carries on with the shuffles where the first stopped.
     """
     metrics, history = metrics or {}, History()
+    _check_arguments(model, loss, optimizer, validation, metrics)
     data, count = tables((X, y))
     held_out = tables(validation)[0] if validation is not None else None
     modes = {module: module.training for module in members(model, Module).values()}
