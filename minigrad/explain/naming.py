@@ -74,7 +74,7 @@ class Naming:
         """The first of these that is free, or else the first with a number."""
         text = next((letter for letter in letters if letter not in self._taken and not numbered), None)
         while text is None or text in self._taken:
-            text = f"{letters[0]}{next(self._next.setdefault(letters[0], count(1)))}"
+            text = f"{letters[0]}{next(self._next.setdefault(letters[0].lower(), count(1)))}"
         self._taken.add(text)
         return text
 
