@@ -50,7 +50,7 @@ class ArrayLike(Recorder):
 
     @property
     def is_parameter(self) -> bool:
-        return type(self._node.note) is Variable
+        return type(self._node.note) is Variable and not self._node.note.is_argument
 
     @property
     def name(self) -> str | None:
@@ -63,9 +63,9 @@ class ArrayLike(Recorder):
 
     # Getting the value out
 
-    def _read(self) -> Value:
+    def _read(self, to_branch: bool = False) -> Value:
         tape = current_tape()
-        return tape.read(tape.node_of(self)) if tape else self._node.value
+        return tape.read(tape.node_of(self), to_branch) if tape else self._node.value
 
     def numpy(self) -> Array:
         """A copy of the value, with no gradient."""
@@ -107,7 +107,7 @@ class ArrayLike(Recorder):
         return int(self)
 
     def __bool__(self) -> bool:
-        return bool(self._read())
+        return bool(self._read(to_branch=True))
 
     def __format__(self, spec: str) -> str:
         return format(self.item() if self.size == 1 else self._read(), spec) if spec else str(self)

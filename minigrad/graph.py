@@ -25,7 +25,7 @@ class Tape:
     def write(self, handle: Tensor, node: Node) -> None:
         handle._node = node
 
-    def read(self, node: Node) -> Value:
+    def read(self, node: Node, to_branch: bool = False) -> Value:
         return node.value
 
 

@@ -59,7 +59,8 @@ class Note:
     written: tuple[Op, Any] | None = None  # The op and operands as typed, if a stable form took their place...
     skipped: Iterable[Node] = ()  # ...and the nodes that the stable form goes around.
     checksums: Iterable[tuple[Value, int]] = ()
-    varies = False  # While tracing: an input, whose value will be another at the next call.
+    varies = False  # While tracing: an input, whose value will be another at the next call...
+    is_number = False  # ...and which stands for a number, not an array.
     spent = False  # A loss whose gradient has been taken: it may become a plain number...
     converted = False  # ...after which it may not be part of a new loss.
 

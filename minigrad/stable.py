@@ -323,7 +323,9 @@ _OF_ONE: dict[Op, Any] = {
     summed: lambda logs, *settings: record(logsumexp, logs, *settings),
     averaged: _log_mean,
     product: lambda logs, *settings: record(summed, logs, *settings),
-    power: lambda logs, exponent: record(multiply, exponent, logs),
+    power: lambda logs, exponent: record(
+        multiply, exponent, logs if is_finite(logs.value) else record(gate, logs, _nonzero(exponent))
+    ),
     square: lambda logs: record(multiply, 2, logs),
     sqrt: lambda logs: record(multiply, 0.5, logs),
 }

@@ -25,11 +25,12 @@ from .node import (
     record,
     recording,
 )
-from .ops import arithmetic, indexing, products
-from .ops.base import Op, Value, as_array
+from .ops import arithmetic, indexing, products, shapes
+from .ops.base import Function, Op, Value, as_array
 from .ops.parallel import LARGE
 
 _SETTINGS = {int, float, bool, type(None), np.float64, np.float32, products.Sparse}
+_VIEWS = (indexing.gather, shapes.reshaped, shapes.permuted)
 _new = object.__new__
 
 
@@ -68,6 +69,8 @@ def apply(op: Op, *args: Value) -> Value:
             check_broadcast(op, *operands)
     result = _new(Tensor)
     result._node = node
+    if op in _VIEWS and len(args) == 2 and node.value.base is not None and type(args[0]) is Tensor:
+        result._source = op, *args
     return result
 
 
@@ -110,14 +113,27 @@ def _operators(op: Op) -> tuple[Any, Any, Any]:
     forward = _operator(op)
 
     def in_place(self: "Tensor", other: Value) -> "Tensor":
-        if not self.is_parameter:
-            result = forward(self, other)
-            keeps_dtype = self.dtype.kind == "f" and result.dtype != self.dtype
-            self._point_at(node_of(result.astype(self.dtype) if keeps_dtype else result))
-            return self
-        return self._update(op(self._operand(), _update_operand(other)), fresh=True)
+        if (source := getattr(self, "_source", None)) is not None:
+            return self._write_through(in_place, other, *source)
+        if self.is_parameter:
+            return self._update(op(self._operand(), _update_operand(other)), fresh=True)
+        node, result = node_of(self), forward(self, other)
+        if not self.ndim and (node.op is not None or node.needs or node.note is not None and node.note.is_number):
+            return result  # A computed number is replaced, not changed, as in NumPy: `total += x` spares its aliases.
+        keeps_dtype = self.dtype.kind == "f" and result.dtype != self.dtype
+        self._point_at(node_of(result.astype(self.dtype) if keeps_dtype else result))
+        return self
 
     return forward, _operator(op, reflected=True), in_place
+
+
+def _is_current(view: "Tensor", origin: "Tensor") -> bool:
+    node = node_of(view)
+    return (
+        node.parents[0] is node_of(origin)
+        if node.parents and node.needs
+        else np.shares_memory(node.value, node_of(origin).value)
+    )
 
 
 def _update_operand(value: Value) -> Value:
@@ -133,7 +149,8 @@ def _update_operand(value: Value) -> Value:
 class Tensor(ArrayLike):
     """An array that records what is computed from it. Make one with `tensor` or `parameter`."""
 
-    __slots__ = ()
+    __slots__ = ("_source",)
+    _source: tuple[Op, "Tensor", Value]  # Set where NumPy would give a view: the op, its tensor and its setting.
     _apply = staticmethod(apply)
 
     def __init__(self, data: Value, requires_grad: bool = False, name: str | None = None) -> None:
@@ -235,11 +252,13 @@ class Tensor(ArrayLike):
         if value.dtype != old.value.dtype or not fresh:
             value = value.astype(old.value.dtype)
             value = value if type(value) is Tensor else value[()]
-        if type(old.note) is Variable:
+        if self.is_parameter:
             old.note.changed, old.note.updated_at = True, clock()
             self._point_at(_parameter_node(value, old.note))
         else:
-            self._point_at(node_of(value) if type(value) is Tensor else leaf(value, None if old.op else old.note))
+            self._point_at(
+                node_of(value) if type(value) is Tensor else leaf(value, None if old.op or old.needs else old.note)
+            )
         return self
 
     def assign(self, value: Value) -> Self:
@@ -253,8 +272,10 @@ class Tensor(ArrayLike):
         return value
 
     def __setitem__(self, key: Value, value: Value) -> None:
-        op = node_of(self).op
-        if op is not None and op.kind == "move":
+        _, origin, setting = getattr(value, "_source", (None, None, None))
+        if origin is self and (setting,) == indexing.split_key(key)[:1] and _is_current(value, self):
+            return  # The last part of `t[key] += v`, which is done already.
+        if hasattr(self, "_source"):
             raise TypeError(
                 "this tensor is a slice or a reshape of another, and writing to it would not change that one; "
                 "write B[i, j] = v for B[i][j] = v, or take .copy() first"
@@ -264,6 +285,25 @@ class Tensor(ArrayLike):
         else:
             self._point_at(node_of(indexing.setitem(self, key, self._storable(value))))
 
+    def _write_through(self, change: Function, other: Value, op: Op, origin: "Tensor", setting: Value) -> "Tensor":
+        """`row += v` changes the tensor that the row is from, as in NumPy."""
+        if origin.is_parameter:
+            part = change(Tensor(op(origin._operand(), setting)), _update_operand(other))._operand()
+        else:
+            part = change(op(origin, setting).copy(), other)
+        whole = origin._operand() if origin.is_parameter else origin
+        whole = (
+            indexing.overwrite(whole, origin._storable(part), setting)
+            if op is indexing.gather
+            else op.rules[0](part, None, whole, setting)
+        )
+        if hasattr(origin, "_source"):
+            origin._write_through(lambda _, new: as_array(new), whole, *origin._source)
+        else:
+            origin.assign(whole)
+        self._point_at(node_of(op(origin, setting)))
+        return self
+
     def sort(self, axis: int = -1) -> None:
         self.assign(indexing.sort(self._operand() if self.is_parameter else self, axis))
 
@@ -271,9 +311,12 @@ class Tensor(ArrayLike):
     __sub__, __rsub__, __isub__ = _operators(arithmetic.subtract)
     __mul__, __rmul__, __imul__ = _operators(arithmetic.multiply)
     __truediv__, __rtruediv__, __itruediv__ = _operators(arithmetic.divide)
-    __pow__, __rpow__, __ipow__ = _operators(arithmetic.power)
+    __pow__, _raised_from, __ipow__ = _operators(arithmetic.power)
     __mod__, __rmod__, __imod__ = _operators(arithmetic.remainder)
     __matmul__, __rmatmul__, __imatmul__ = _operators(products.matmul)
+
+    def __rpow__(self, base: Value) -> Any:
+        return np.exp(self) if type(base) is float and base == np.e else self._raised_from(base)
 
 
 def _parameter_node(value: Value, variable: Variable) -> Node:

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 
+def _is_number(x: Any) -> bool:
+    note = getattr(getattr(x, "_node", None), "note", None)
+    return isinstance(x, Number | np.bool_) or note is not None and note.is_number
+
+
 def _is_numbers(item: Any) -> bool:
     """A list of plain numbers, or of such lists, is one array as people type it."""
-    return (
-        type(item) is list and len(item) > 0 and all(isinstance(x, Number | np.bool_) or _is_numbers(x) for x in item)
-    )
+    return type(item) is list and len(item) > 0 and all(_is_number(x) or _is_numbers(x) for x in item)
 
 
 def flatten(tree: Any, lists_of_numbers: bool = False) -> tuple[list[Any], Callable[[Iterable[Any]], Any]]:

@@ -10,7 +10,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_close
+from helpers import assert_close, central_differences
 
 import minigrad as mg
 
@@ -349,3 +349,42 @@ def test_copies_of_a_parameter_are_independent():
     for twin in (copy.deepcopy(w), pickle.loads(pickle.dumps(w))):
         twin.sum().backward()
         assert (twin.name, twin.grad.tolist(), w.grad.tolist()) == ("w", [3, 5], [2, 4])
+
+
+def running_totals(x):
+    total, totals = 0.0, []
+    for entry in x.ravel():
+        total += entry
+        totals.append(total)
+    return np.sum(np.stack(totals) ** 2)
+
+
+def through_views(x):
+    x = x * 1
+    for row in x:
+        row *= row.sum()
+    column = x.T[1][::2]
+    column += x[0, 0]
+    x[1] -= x[0] ** 2
+    x[1, 1] *= 3
+    return np.sum(x**2)
+
+
+@pytest.mark.parametrize("f", [running_totals, through_views])
+def test_augmented_assignment_means_what_it_does_in_numpy(f, run):
+    x = np.arange(6.0).reshape(3, 2) / 3
+    value, gradient = run(mg.value_and_grad(f))(x)
+    assert_close(value, f(x))
+    assert_close(gradient, central_differences(f, x), 1e-8)
+
+
+def test_a_slice_of_a_parameter_updates_it():
+    w = mg.parameter([1, 2, 3])
+    head = w[:2]
+    head -= 1
+    w[1:] *= 2
+    assert (w.tolist(), head.tolist(), w.is_parameter) == ([0, 2, 6], [0, 1], True)
+
+
+def test_powers_of_small_integers():
+    assert_close(mg.grad(lambda w: np.sum(np.uint8([200]) ** w + w ** np.uint8([0])))(1.0), 200 * np.log(200))

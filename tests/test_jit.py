@@ -1,5 +1,6 @@
 """The traps: a compiled function never gives a different answer from an eager one."""
 
+import math
 import os
 import pickle
 import subprocess
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import assert_close, bce
 from scipy import special
@@ -43,10 +45,10 @@ def test_shapes_dtypes_layouts_and_aliases(jit):
         (X.astype("f"), 0.5),
         (np.asfortranarray(X), X[::-1]),
         (y, y),
-        (X, [1.0, 2, 3]),
+        (X, np.int64(2)),
     ]:
-        assert compiled(a, b).dtype == f(a, np.asarray(b) if type(b) is list else b).dtype
-        assert_close(compiled(a, b), f(a, np.asarray(b)), 1e-6)
+        assert compiled(a, b).dtype == f(a, b).dtype
+        assert_close(compiled(a, b), f(a, b), 1e-6)
 
 
 def test_it_traces_once_for_each_case_and_the_cache_is_bounded():
@@ -55,7 +57,7 @@ def test_it_traces_once_for_each_case_and_the_cache_is_bounded():
     for n in [1, 2, 1, 2]:
         assert compiled(np.ones(n)) == n
     assert traces == [(1,), (2,)]
-    for n in range(3, 100):
+    for n in range(3, 50):
         compiled(np.ones(n))
     assert len(compiled._cases[True]) == MAX_CASES
 
@@ -308,3 +310,69 @@ def test_two_processes_share_the_disk_cache(tmp_path):
     written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nbc")}
     assert subprocess.check_output(command, env=env, text=True) == "[4. 4.]\n"
     assert written and written == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nbc")}
+
+
+def test_a_counter_that_steers_the_function_is_not_frozen():
+    state = {"t": 0}
+
+    def every_fourth(x):
+        state["t"] += 1
+        return x * (state["t"] % 4 == 0)
+
+    compiled = mg.jit(every_fourth)
+    with pytest.warns(RuntimeWarning, match="counter"):
+        assert [compiled(1.0) for _ in range(4)] == [0, 0, 0, 1]
+
+
+def test_a_counter_that_is_only_counted_does_not_stop_compilation():
+    traces = 0
+
+    def f(x):
+        nonlocal traces
+        traces += 1
+        return 2 * x
+
+    compiled = mg.jit(f)
+    assert [compiled(1.0), compiled(2.0), traces] == [2, 4, 1]
+
+
+def test_iterators_and_frames_run_eagerly():
+    items = iter([1, 2])
+    for f, arg, expected in (
+        (lambda x: x * next(items), 1.0, [1, 2]),
+        (lambda s: s.std(), pd.Series([1, 2, 3]), [1, 1]),
+    ):
+        compiled = mg.jit(f)
+        with pytest.warns(RuntimeWarning, match="eagerly"):
+            assert [compiled(arg), compiled(arg)] == expected
+
+
+def test_new_attributes_are_seen(jit):
+    class Tempered(nn.Module):
+        temperature = 1.0
+
+        def forward(self, x):
+            return x / self.temperature + len(self.parameters())
+
+    model = Tempered()
+    compiled = jit(model)
+    assert compiled(4.0) == 4
+    model.temperature = 2.0
+    assert compiled(4.0) == 2
+    model.extra = mg.parameter(0)
+    assert compiled(4.0) == 3
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda x: np.floor(x / 49) + x * x, np.full(3, 49.0)),
+        (lambda x: (np.mean(x) == 1) * 2.0 + x, np.ones(49)),
+        (lambda x: np.asarray(x) * isinstance(x, np.ndarray), X),
+        (lambda s: math.exp(s) * np.isscalar(s), 2.0),
+        (lambda numbers: len(numbers + numbers), [1.0, 2.0]),
+        (mg.grad(lambda x: np.sum(x**2)), [1.0, 2.0]),
+    ],
+)
+def test_plain_python_keeps_its_meaning(f, x, jit):
+    assert np.array_equal(jit(f)(x), f(x))

@@ -35,6 +35,7 @@ SIGMOIDS = {
     "swapped": lambda z: 1.0 / (mg.exp(-z) + 1.0),
     "times -1": lambda z: np.reciprocal(1 + np.exp(-1 * z)),
     "power": lambda z: (1 + np.exp(-z)) ** -1,
+    "e to the": lambda z: 1 / (1 + np.e**-z),
     "odds": lambda z: np.exp(z) / (1 + np.exp(z)),
     "moved": lambda z: mg.sigmoid(z).reshape(1, 1).T[0],
 }

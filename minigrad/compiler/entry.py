@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ from ..node import Node, ancestors, clock, is_recording, recording
 from ..ops.base import Function, Value, holds_tensor
 from ..tensor import Tensor, wrap
 from ..trees import flatten
+from .lifting import Lifter, Lifts, layout
+from .pins import Pin, Pins
 from .plan import needed
 from .program import Program
 from .source import Source, indented
-from .surroundings import Pin, Surroundings
 from .trace import Trace, Untraceable
 
 MISS, EAGER = object(), object()  # The call does not fit this case; it must be run again without the compiler.
@@ -38,54 +40,58 @@ def _set_random_state(generator: Any, state: Any) -> None:
 def _is_bookkeeping(pin: Pin) -> bool:
     """Whether a change is a counter or a log, which may stay at what the tracing call made it."""
     now = pin.read()
-    if isinstance(now, list | dict):
-        added = list(now.values() if isinstance(now, dict) else now)[len(pin.before or ()) :]
+    if isinstance(now, list):
+        added = now[len(pin.before or ()) :]
         return bool(added) and all(isinstance(x, int | str | np.dtype | None) for x in flatten(added)[0])
-    return type(now) is type(pin.before) is int
+    return type(now) is type(pin.before) and type(now) in (int, Tally)
+
+
+class Tally:
+    """Stands in for a counter. It can be added to and nothing else, so a function that reads it raises."""
+
+    def __add__(self, other: int) -> "Tally":
+        return Tally()
+
+    def __eq__(self, *_: object) -> bool:
+        raise TypeError("the counter is read")
+
+    __bool__ = __eq__
 
 
 class Entry:
-    """`run(args, keywords)` gives the function's result, or MISS or EAGER without having changed anything."""
+    """One trace. `compile` gives `run(args, keywords)`: the result, or MISS or EAGER with nothing changed."""
 
-    def __init__(
-        self, f: Function, args: tuple[Value, ...], keywords: dict[str, Value], lifts: bool, computes_all: bool
-    ) -> None:
+    def __init__(self, lifts: Lifts, computes_all: bool) -> None:
         self.source, self.trace = Source(), Trace(computes_all)
-        self.source.namespace |= {
-            "MISS": MISS,
-            "EAGER": EAGER,
-            "Node": Node,
-            "wrap": wrap,
-            "released": released,
-            "clock": clock,
-            "isfinite": math.isfinite,
-        }
-        self.around = Surroundings(self.trace, self.source, lifts)
+        self.source.namespace |= {"MISS": MISS, "EAGER": EAGER, "isfinite": math.isfinite}
+        self.source.namespace |= {"Node": Node, "wrap": wrap, "released": released, "clock": clock}
+        self.pins = Pins(self.source)
+        self.lifter = Lifter(self.trace, self.source, self.pins, lifts)
         self.changed: list[Pin] = []
-        self.f, self.args, self.keywords = f, args, keywords
 
-    def record(self) -> None:
+    def record(self, f: Function, args: Sequence[Value], keywords: dict[str, Value]) -> None:
         """Trace the function. If that fails, whatever it changed in Python is put back."""
-        around = self.around
-        around.lines.append(f"if len(args) != {len(self.args)}{'' if self.keywords else ' or keywords'}: return MISS")
-        args = [around.argument(f"args[{i}]", value) for i, value in enumerate(self.args)]
-        keywords = around.argument("keywords", self.keywords) if self.keywords else {}
-        f = around.function(self.f)
-        around.finish()
-        del self.args, self.keywords
-        streams = [(g, _random_state(g)) for g in (np.random, random, *around.generators)]
+        lifter = self.lifter
+        lifter.require(f"len(args) == {len(args)}" + " and not keywords" * (not keywords))
+        f = lifter.function(f)
+        args = [lifter.argument(f"args[{i}]", value) for i, value in enumerate(args)]
+        keywords = lifter.argument("keywords", keywords) if keywords else {}
+        self.pins.finish()
+        for t in self.pins.tensors & lifter.tensors.keys():
+            lifter.require(f"{lifter.tensors[t]} is {self.source.name(t)}")
+        streams = [(g, _random_state(g)) for g in (np.random, random, *self.pins.generators)]
         try:
             try:
                 with recording(is_recording(), self.trace), np.errstate(all="ignore"):
                     self.result = f(*args, **keywords)
             finally:
-                self.changed = [pin for pin in around.pins if not self._holds(pin)]
+                self.changed = [pin for pin in self.pins.all if not self._holds(pin)]
                 drawn = [(g, state) for g, state in streams if _listed(state) != _listed(_random_state(g))]
                 for generator, state in drawn:
                     _set_random_state(generator, state)
             if drawn:
                 raise Untraceable("it draws random numbers (draw them outside and pass them in, or use nn.Dropout)")
-            if around.changed_arguments() or not all(map(_is_bookkeeping, self.changed)):
+            if lifter.changed_arguments() or not all(map(_is_bookkeeping, self.changed)):
                 raise Untraceable(
                     "it changes Python variables (keep state in tensors, and return what you want to log)"
                 )
@@ -101,8 +107,8 @@ class Entry:
             return False
 
     def undo(self) -> None:
-        for pin in self.changed:
-            pin.restore()
+        for pin in reversed(self.changed):
+            pin.write(pin.before)
 
     def _collect(self) -> None:
         """Find everything that leaves the function: its result, its writes and its gradients."""
@@ -127,7 +133,7 @@ class Entry:
             for t, before in trace.gradients.items()
             if (g := trace.held[t].note.grad) is not before or g is not None and g._node not in trace.inputs
         }
-        self.overwritten = {name: t._node for name, t, first in self.around.arrays if t._node is not first}
+        self.overwritten = {name: t._node for name, t, first in self.lifter.arrays if t._node is not first}
         self.outputs = [*self.returned.values(), *self.written.values(), *self.overwritten.values()]
         self.outputs += [
             g._node if type(g) is Tensor else Tensor(g)._node for g in self.grads.values() if g is not None
@@ -162,15 +168,15 @@ class Entry:
 
     def _checks(self) -> list[str]:
         """Fetch the state of each tensor that the function used, and miss if its kind has changed."""
-        around, trace, name, lines = self.around, self.trace, self.source.name, []
-        pins = [pin.check for pin in around.pins if not any(pin is changed for changed in self.changed)]
+        lifter, trace, name, lines = self.lifter, self.trace, self.source.name, []
+        pins = [pin.check for pin in self.pins.all if not any(pin is changed for changed in self.changed)]
         lines += [f"if not ({' and '.join(pins[i : i + 4])}): return MISS" for i in range(0, len(pins), 4)]
         for i, (t, node) in enumerate(trace.held.items()):
-            local = around.tensors.get(t)
+            local = lifter.tensors.get(t)
             lines += [f"t{i} = {local or name(t)}", f"n{i} = t{i}._node; h{i} = n{i}.value"]
             trace.inputs[node].expression, real = f"h{i}", t._node
             checks = [
-                around.layout(f"h{i}", real.value),
+                layout(self.source, f"h{i}", real.value),
                 f"n{i}.note is {name(real.note)}" if node.needs else f"not n{i}.needs",
             ]
             if local and t in self.written:
@@ -192,12 +198,12 @@ class Entry:
                     and (first := next(n for n in trace.inputs if n.serial > node.serial)) in self.inputs
                 ):
                     trace.inputs[first].expression = f"{variable}.grad"
-                    checks.append(around.layout(f"{variable}.grad", real.note.grad))
+                    checks.append(layout(self.source, f"{variable}.grad", real.note.grad))
             lines.append(f"if not ({' and '.join(checks)}): return MISS")
         for local in self.overwritten:
             lines += [
                 f"if np.may_share_memory({local}, {other}): return EAGER"
-                for other, _, _ in around.arrays
+                for other, _, _ in lifter.arrays
                 if other != local
             ]
         return lines
@@ -278,7 +284,7 @@ class Entry:
         body = ["with np.errstate(all='ignore'):", *indented(program.lines)] if program.uses_numpy else program.lines
         lines = [
             "try:",
-            *indented(self.around.lines + checks),
+            *indented(self.lifter.lines + checks),
             "except (LookupError, AttributeError, ValueError):",
             "    return MISS",
             *fetch,

@@ -1,6 +1,7 @@
 """A compiled function: a bounded cache of traced cases, with the eager function behind it."""
 
 import threading
+from contextlib import suppress
 from functools import update_wrapper
 from importlib.util import find_spec
 from types import MethodType
@@ -11,10 +12,12 @@ from ..node import is_recording, mode
 from ..ops.base import Function, Value
 from ..tensor import Tensor
 from ..trees import flatten
-from .entry import EAGER, MISS, Entry
-from .trace import TracedValueError, Untraceable
+from .entry import EAGER, MISS, Entry, Tally
+from .lifting import Lifts
+from .trace import TracedBranchError, TracedValueError, Untraceable
 
 MAX_CASES = 32
+_UNREPEATABLE = ("default_rng", "RandomState", "Generator", "time", "perf_counter")
 
 
 class Compiled:
@@ -28,6 +31,7 @@ class Compiled:
         )
         self.source = "# Nothing has been traced yet: call the function once."
         self._cases: dict[bool, list[Function]] = {True: [], False: []}  # By whether gradients are being recorded.
+        self._traces = 0
         self._lock = threading.RLock()
 
     def __reduce__(self) -> Any:
@@ -50,10 +54,7 @@ class Compiled:
         return self._uncompiled(*args, **keywords)
 
     def _new_case(self, args: tuple[Value, ...], keywords: dict[str, Value]) -> Any:
-        if any(
-            type(x) is Tensor and x.requires_grad and (not x.is_parameter or x._node.note.is_argument)
-            for x in flatten((args, keywords))[0]
-        ):
+        if any(type(x) is Tensor and x.requires_grad and not x.is_parameter for x in flatten((args, keywords))[0]):
             return EAGER  # The call is part of an outer graph.
         with self._lock:
             try:
@@ -64,6 +65,12 @@ class Compiled:
                 self._remember(run)
                 reason = ""
         if not reason:
+            self._traces += 1
+            if self._traces == 4 * MAX_CASES:
+                warn(
+                    "jit keeps tracing this function: a shape, an integer or an attribute changes at each call",
+                    RuntimeWarning,
+                )
             result = run(args, keywords)
             return EAGER if result is MISS else result
         result = self._uncompiled(*args, **keywords)  # If the call itself is at fault, it raises here as it should.
@@ -76,31 +83,42 @@ class Compiled:
         self._cases[is_recording()] = [run, *self._cases[is_recording()][: MAX_CASES - 1]]
 
     def _traced(self, args: tuple[Value, ...], keywords: dict[str, Value]) -> Entry:
-        """Trace with stand-ins for all that can have one. Code that cannot bear them gets the real things."""
-        for lifts, computes_all in ((True, False), (False, False), (False, True)):
-            entry = Entry(self._uncompiled, args, keywords, lifts, computes_all)
+        """Trace with stand-ins for all that can have one. Code that cannot bear them gets more of the real things."""
+        lifts, computes_all = Lifts.ALL, False
+        while True:
+            entry = Entry(lifts, computes_all)
             try:
-                entry.record()
+                entry.record(self._uncompiled, args, keywords)
                 break
             except Exception as error:
-                is_final = isinstance(error, Untraceable | TracedValueError) and not entry.around.has_lifted
-                if is_final or computes_all:
-                    if isinstance(error, Untraceable | TracedValueError):
-                        raise
+                used, is_ours = entry.lifter.used, isinstance(error, Untraceable | TracedValueError)
+                if used == Lifts.ALL or used == Lifts.ARGUMENTS and not isinstance(error, TracedBranchError):
+                    lifts = Lifts(used - 1)
+                elif is_ours:
+                    raise
+                elif computes_all:
                     raise Untraceable(f"tracing it failed: {error}") from None
-        if entry.changed or not entry.around.words.isdisjoint(
-            ("default_rng", "RandomState", "Generator", "time", "perf_counter")
-        ):
-            # A counter, a clock or a fresh random generator is harmless only if a second trace comes out the same.
-            again = Entry(self._uncompiled, args, keywords, lifts, computes_all)
-            again.record()
-            again.undo()
-            if again.fingerprint() != entry.fingerprint():
-                entry.undo()
-                raise Untraceable(
-                    "it depends on a Python counter, a clock or new random numbers (pass them in as arguments)"
-                )
+                else:
+                    computes_all = True
+        if entry.changed or not entry.pins.words.isdisjoint(_UNREPEATABLE):
+            self._confirm(entry, Entry(lifts, computes_all), args, keywords)
         return entry
+
+    def _confirm(self, entry: Entry, again: Entry, args: tuple[Value, ...], keywords: dict[str, Value]) -> None:
+        """A counter, a log, a clock or a new random generator is harmless only if a second trace is the same."""
+        counters = [(pin, pin.read()) for pin in entry.changed if type(pin.before) is int]
+        for pin, _ in counters:
+            pin.write(Tally())
+        is_same = False
+        with suppress(Exception):
+            again.record(self._uncompiled, args, keywords)
+            again.undo()
+            is_same = again.fingerprint() == entry.fingerprint()
+        for pin, count in counters:
+            pin.write(count)
+        if not is_same:
+            entry.undo()
+            raise Untraceable("it depends on a Python counter, a clock or new random numbers (pass them in)")
 
 
 def jit(f: Function, backend: str = "auto") -> Compiled:

@@ -104,7 +104,7 @@ class _Lowering:
                 return self("negative", self.sigmoid(*args_of(inner)))
         if name in _LOWERED and step.dtype.char in "fd" and all(x.dtype == step.dtype for x in step.operands):
             return self("reshape", getattr(self, name)(*args), step.shape)
-        return self.build(step.op, *args, like=step)
+        return self.build(step.op, *args, like=step, exact=step.exact)
 
 
 _LOWERED = "sigmoid softplus_tail softplus log_sigmoid log1m_sigmoid logaddexp sech2 relu clip ndtr norm".split()  # noqa: SIM905

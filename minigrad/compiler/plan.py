@@ -32,12 +32,13 @@ _serials = itertools.count()
 class Step:
     """One value of a plan: an input, a constant `value`, or `op` of steps and settings."""
 
-    __slots__ = ("op", "args", "shape", "dtype", "value", "strides", "serial")
+    __slots__ = ("op", "args", "shape", "dtype", "value", "strides", "serial", "exact")
 
     def __init__(self, op: Any, args: tuple[Any, ...], shape: Shape, dtype: Any, value: Value = None) -> None:
         self.op: Any = op
         self.args, self.shape, self.dtype, self.value = args, shape, np.dtype(dtype), value
         self.strides: Shape | None = None  # In entries, for an input whose layout is known.
+        self.exact = False  # It must round as typed.
         self.serial = next(_serials)
 
     @property
@@ -156,7 +157,7 @@ class Builder:
             self._made[key] = Step(None, (), value.shape, value.dtype, value[()])
         return self._made[key]
 
-    def __call__(self, op: Op, *args: Value, like: Value = None) -> Step:
+    def __call__(self, op: Op, *args: Value, like: Value = None, exact: bool = False) -> Step:
         """The step for `op(*args)`. `like` has its shape and dtype, if they are known."""
         if like is None:
             found = infer(op, args)
@@ -172,7 +173,9 @@ class Builder:
             return self.constant(op.forward(*[arg.value if type(arg) is Step else arg for arg in args]))
         if (op.kind == "elementwise" or op is astype) and op is not COPY:
             if any(x.op is spread for x in operands):
-                narrow = self(op, *[arg.args[0] if type(arg) is Step and arg.op is spread else arg for arg in args])
+                narrow = self(
+                    op, *[arg.args[0] if type(arg) is Step and arg.op is spread else arg for arg in args], exact=exact
+                )
                 return self(spread, narrow, shape, like=like)
             if len(operands) > 1 and dtype.kind == "f" and any(x.value is None and x.dtype == dtype for x in operands):
                 args = tuple(
@@ -181,17 +184,18 @@ class Builder:
                     else a
                     for a in args
                 )
-        rule = _RULES.get(op)
-        simpler = (
-            rule
-            and (dtype.kind == "f" or op.kind != "elementwise" or op in (identity, detach))
-            and rule(self, like, *args)
-        )
+        if exact and op is averaged and dtype.char in "fd":
+            total = self(summed, self(astype, args[0], dtype), *args[1:], exact=True)
+            return self(divide, total, count(args[0].shape, args[1]), exact=True)
+        applies = dtype.char in "fd" or op.kind not in ("elementwise", "reduction") or op in (identity, detach)
+        rule = _RULES.get(op) if applies and not (exact and op in _REORDERING) else None
+        simpler = rule and rule(self, like, *args)
         if type(simpler) is Step and simpler.dtype == dtype and simpler.shape == shape:
             return simpler
         key = op, _key(args), None if is_pure and op is not COPY else object()
         if key not in self._made:
             self._made[key] = Step(op, args, shape, dtype)
+        self._made[key].exact |= exact
         return self._made[key]
 
     def _same(self, like: Value, x: Step, *_: Value) -> Step:
@@ -317,6 +321,7 @@ class Builder:
         return owned
 
 
+_REORDERING = (multiply, divide, add, subtract, summed, matmul)
 _RULES: dict[Op, Any] = {
     **dict.fromkeys((identity, detach, astype, spread), Builder._same),
     multiply: Builder._multiply,

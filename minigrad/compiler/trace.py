@@ -27,6 +27,10 @@ class TracedValueError(TypeError):
     """Python needed the value of something that changes from call to call."""
 
 
+class TracedBranchError(TracedValueError):
+    pass
+
+
 @dataclass(eq=False)
 class Input:
     """What a compiled function reads at each call: `expression` in its generated code, or else `produce()`."""
@@ -135,14 +139,14 @@ class Trace(Tape):
         value = op.forward(*args)
         return value if hasattr(value, "shape") else np.asarray(value)[()]
 
-    def read(self, node: Node) -> Value:
+    def read(self, node: Node, to_branch: bool = False) -> Value:
         if not self.varies(node):
             return node.value
         if node.value.size != 1:
             raise Untraceable("it turns a traced tensor into a plain array")
         if is_inside_an_op():
             raise Untraceable("the shape of a result depends on the data")
-        raise TracedValueError(
+        raise (TracedBranchError if to_branch else TracedValueError)(
             "a compiled function cannot branch on, print or convert a value that changes from call to call; choose "
             "with np.where(condition, a, b), and return what you want to look at"
         )
@@ -177,7 +181,12 @@ class Trace(Tape):
     def plan(self, results: list[Node]) -> tuple[list[Step], dict[Node, Step]]:
         """Steps for the results and then for the alarm, and the step of each input."""
         build, steps = Builder(), {}
-        for node in ancestors(results + self.conditions):
+        graph = ancestors(results + self.conditions)
+        # Rounding that is harmless elsewhere can tip a comparison or a floor, so what feeds one is left as typed.
+        exact = set(
+            ancestors([n for n in graph if n.op and not n.op.rules and n.op is not detach and n.op.name != "isfinite"])
+        )
+        for node in graph:
             value = node.value
             if node in self.inputs:
                 steps[node] = step = Step(None, (), value.shape, value.dtype)
@@ -190,7 +199,7 @@ class Trace(Tape):
                     steps[p] if p else build.constant(a) if isinstance(a, np.ndarray | np.generic) else a
                     for a, p in zip(node.args, node.parents)
                 ]
-                steps[node] = build(node.op, *args, like=value)
+                steps[node] = build(node.op, *args, like=value, exact=node in exact)
         build.conditions += [steps[node] for node in self.conditions]
         found = build.fresh([steps[node] for node in results])
         return [*found, build.alarm(found)], {node: steps[node] for node in self.inputs if node in steps}

@@ -21,11 +21,11 @@ def _base_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
     if isinstance(y, int | float):
         return g * (y * (x if y == 2 else x ** (y - 1 if y else 0)))
     # 0 ** 0 has slope 0, which y * x ** (y - 1) would turn into 0 * inf.
-    return g * y * x ** (y - 1 + ((x == 0) & (y == 0)))
+    return g * y * x ** (y - 1.0 + ((x == 0) & (y == 0)))
 
 
 def _exponent_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
-    logarithm = np.log(x + (x == 0))
+    logarithm = np.log(x + 0.0 + (x == 0))
     return g * out * (float(logarithm) if isinstance(x, int | float) else logarithm)
 
 

@@ -23,7 +23,7 @@ def _filled(key: Key, arrays: tuple[Value, ...]) -> Key:
     return tuple(next(remaining) if part == ARRAY else part for part in key)
 
 
-def _split(key: Value) -> tuple[Value, ...]:
+def split_key(key: Value) -> tuple[Value, ...]:
     parts, arrays = [], []
     for part in key if type(key) is tuple else (key,):
         if type(part) is slice:
@@ -86,11 +86,11 @@ overwrite: Op = define("overwrite", _overwrite, lambda g, out, x, value, *where:
 
 
 def getitem(x: Value, key: Value) -> Value:
-    return gather(x, (key,)) if type(key) is int else gather(x, *_split(key))
+    return gather(x, (key,)) if type(key) is int else gather(x, *split_key(key))
 
 
 def setitem(x: Value, key: Value, value: Value) -> Value:
-    return overwrite(x, value, *_split(key))
+    return overwrite(x, value, *split_key(key))
 
 
 def along(axis: int, part: Value) -> Key:
