@@ -62,7 +62,7 @@ def walk(
             if op is gather and view is None:
                 private[parent] = grads[parent] = _add_entries(total, total is private.get(parent), g, args)
                 continue
-            part = rule(g, out, *args) if not large else in_blocks(rule, g, out, *args)
+            part = in_blocks(rule, g, out, *args) if large else rule(g, out, *args)
             if part.shape != parent.value.shape:
                 part = unbroadcast(part, parent.value.shape)
             if total is not None:

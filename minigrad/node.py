@@ -219,11 +219,10 @@ def own(data: Value) -> Value:
 def is_finite(value: Value) -> bool:
     if not value.ndim:
         return math.isfinite(value)
+    if value.size > 8192:  # BLAS would start its threads, which then spin on the cores that ours need.
+        return bool(np.isfinite(value).all()) if any(value.strides) else math.isfinite(value.flat[0])
     # The sum of squares is the quickest look at every entry. It can overflow, so a no is checked.
-    if value.size > 4096 and not any(value.strides):
-        return math.isfinite(value.flat[0])
-    flat = value if value.ndim == 1 else value.ravel("K")
-    return math.isfinite(np.vdot(flat, flat)) or bool(np.isfinite(flat).all())
+    return math.isfinite(np.vdot(value, value)) or bool(np.isfinite(value).all())
 
 
 def as_written(node: Node) -> Node:

@@ -25,7 +25,9 @@ def _scatter_all(shape: Shape, keys: tuple[Any, ...], *parts: Value) -> Value:
 
 SCATTER_ALL = Op("scatter_all", _scatter_all)  # A sum of scatters by slices, in one array.
 COPY = Op("copy", lambda x: np.array(x, order="C"), kind="elementwise")
-PROBE = Op("probe", lambda x: np.vdot(flat := x.ravel("K"), flat))  # Finite only if every entry is.
+PROBE = Op(
+    "probe", lambda x: np.vdot(x, x) if x.size <= 8192 else np.add.reduce(x, None)
+)  # Finite only if every entry is.
 _serials = itertools.count()
 
 

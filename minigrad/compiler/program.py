@@ -3,17 +3,25 @@
 import re
 from typing import Any
 
+import numpy as np
+
 from ..ops.arithmetic import add, divide, multiply, subtract
 from ..ops.indexing import gather
 from ..ops.products import matmul
 from ..ops.reductions import summed
 from ..ops.shapes import permuted, reshaped, spread
 from .plan import COPY, PROBE, SCATTER_ALL, Step, base_of, narrow_shapes, needed
-from .rows import ROWS, SCATTERED, SUMMED, Block, Job, runner, stages
+from .rows import ROWS, SCATTERED, SUMMED, Block, Job, Stage, runner, stages
 from .source import Source, indented
 
 _OPERATORS = {add: "+", subtract: "-", multiply: "*", divide: "/"}
 _NUMPY_BLOCK, _NATIVE_BLOCK = 6 << 20, 1 << 17  # The bytes that all the values of one block add up to.
+
+
+def _numpy_stages(steps: list[Step], results: list[Step]) -> list[Stage]:
+    """If only the data is large, BLAS's own threads get through it faster than blocks of NumPy would."""
+    computed = sum(step.size * step.dtype.itemsize for step in steps if not step.is_view)
+    return stages(steps, set(results), _NUMPY_BLOCK) if computed > _NUMPY_BLOCK else [steps]
 
 
 class Program:
@@ -29,12 +37,12 @@ class Program:
         self.results = results
         steps = [step for step in needed(results) if step.op]
         self.uses_numpy = False
-        planned: list[Any] = stages(steps, set(results), _NATIVE_BLOCK if native else _NUMPY_BLOCK)
+        planned: list[Any] = stages(steps, set(results), _NATIVE_BLOCK) if native else _numpy_stages(steps, results)
         if native:
             from . import kernels
 
             if any(isinstance(stage, Job) and not kernels.covers(stage) for stage in planned):
-                planned, native = stages(steps, set(results), _NUMPY_BLOCK), False
+                planned, native = _numpy_stages(steps, results), False
         used_later = [set(results)]
         for stage in planned[:0:-1]:
             used_later.append(
@@ -78,6 +86,11 @@ class Program:
     def _expression(self, step: Step, spare: Step | None) -> str:
         op, args = step.op, [self.name(arg) for arg in step.args]
         shape = "(" + "".join(f"{'n' if type(n) is Block else n}, " for n in step.shape) + ")"
+        if op in _OPERATORS and step.shape:  # NumPy takes a 0-d array faster than a Python number.
+            args = [
+                a if type(x) is Step else self.source.name(np.array(x, step.dtype), "c")
+                for a, x in zip(args, step.args)
+            ]
         if op is ROWS:
             return f"{args[0]}[{':, ' * step.args[1]}rows]"
         if op.ufunc is not None and spare:
@@ -103,7 +116,7 @@ class Program:
             )
         if op is summed and step.args[0].size < 256:
             return f"np.add.reduce({args[0]}, {args[1]}, None, None, {args[2]})"
-        if op is PROBE and len(step.args[0].shape) == 1:
+        if op is PROBE and len(step.args[0].shape) == 1 and step.args[0].size <= 8192:
             return f"{args[0]}.dot({args[0]})"
         is_ours = op.is_builtin or op in (COPY, PROBE, SCATTER_ALL)
         return f"{self.source.name(op.ufunc or op.forward, op.name + '_' if is_ours else 'f')}({', '.join(args)})"

@@ -58,7 +58,7 @@ def _log_total(shifted: Value, axis: Shape) -> Value:
     others = np.exp(shifted)
     others -= top
     total = summed.forward(others, axis, True)
-    if np.count_nonzero(top) != total.size or np.isnan(np.vdot(total, total)):
+    if np.count_nonzero(top) != total.size or np.isnan(total.sum()):
         total += summed.forward(top, axis, True) - 1
     return np.log1p(total)
 

@@ -43,11 +43,17 @@ def add_at(total: Value, g: Value, key: Key, *arrays: Value) -> Value:
     """total[key] += g, in place, counting a position as often as the key names it."""
     if not arrays:
         total[key] += g
-    elif key == (ARRAY,) and arrays[0].dtype.kind != "b" and total.ndim > 1 and total.flags.c_contiguous:
-        # np.add.at is fast in one dimension only, so whole rows are spelled out entry by entry.
-        width = math.prod(total.shape[1:])
-        positions = arrays[0].astype(np.intp)[..., None] * width + np.arange(width)
-        np.add.at(total.reshape(-1), positions.reshape(-1), np.reshape(g, -1))
+    elif not total.size:
+        pass
+    elif key == (ARRAY,) * len(key) and total.flags.c_contiguous and all(a.dtype.kind != "b" for a in arrays):
+        # np.add.at is fast in one dimension only, so the positions are spelled out, unless the rows are long.
+        rows = np.ravel_multi_index([a.astype(np.intp) for a in arrays], total.shape[: len(key)], "wrap").reshape(-1)
+        width = math.prod(total.shape[len(key) :])
+        if width < 256:
+            np.add.at(total.reshape(-1), (rows[:, None] * width + np.arange(width)).reshape(-1), np.reshape(g, -1))
+        else:
+            for row, part in zip(rows.tolist(), np.reshape(g, (-1, width))):
+                total.reshape(-1, width)[row] += part
     else:
         np.add.at(total, _filled(key, arrays), g)
     return total

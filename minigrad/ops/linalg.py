@@ -2,6 +2,7 @@
 
 import math
 from collections import namedtuple
+from contextlib import suppress
 from functools import reduce
 
 import numpy as np
@@ -39,10 +40,14 @@ def solve(a: Value, b: Value) -> Value:
     return solved(a, b[:, None])[..., 0] if b.ndim == 1 else solved(a, b)
 
 
-def _cofactors_by_svd(a: Value) -> Value:
+def _cofactors(a: Value) -> Value:
     if not np.isfinite(a).all():
         return np.full_like(a, np.nan)
-    u, s, vh = np.linalg.svd(a)
+    with suppress(np.linalg.LinAlgError):
+        inverse = np.linalg.inv(a)
+        if np.all(np.abs(inverse).max(initial=0) * np.abs(a).max(initial=0) < np.finfo(inverse.dtype).eps ** -0.5):
+            return _scale(np.linalg.det(a)) * inverse.mT
+    u, s, vh = np.linalg.svd(a)  # Slower, but right for a singular matrix too.
     others = np.where(np.eye(s.shape[-1], dtype=bool), 1, s[..., None, :]).prod(-1)
     return _scale(np.sign(np.linalg.det(u @ vh))) * (u * others[..., None, :]) @ vh
 
@@ -57,7 +62,7 @@ def _cofactor_rule(g: Value, out: Value, a: Value) -> Value:
     return scatter(_scale(g * signs) * cofactors(gather(a, *minors)), a.shape, *minors)
 
 
-cofactors: Op = define("cofactors", _cofactors_by_svd, _cofactor_rule)
+cofactors: Op = define("cofactors", _cofactors, _cofactor_rule)
 det = NUMPY[np.linalg.det] = define("det", np.linalg.det, lambda g, out, a: _scale(g) * cofactors(a))
 logabsdet = define("logabsdet", lambda a: np.linalg.slogdet(a)[1], lambda g, out, a: _scale(g) * inv(a).mT)
 det_sign = define("det_sign", lambda a: np.linalg.slogdet(a)[0])

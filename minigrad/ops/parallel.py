@@ -16,6 +16,7 @@ from .base import Function, Op, Value
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 LARGE = 1 << 18  # Entries from which an elementwise op is worth splitting.
 _BLOCK = 1 << 15
+_KEPT_BYTES = 160 << 20
 
 
 @cache
@@ -23,6 +24,8 @@ def _pool(process: int) -> Any:
     """Threads do not survive a fork, so each process has its own."""
     from concurrent.futures import ThreadPoolExecutor
 
+    # Once glibc has seen a block this large freed, it stops handing each block's temporaries back to the system.
+    np.empty(30 << 20, np.uint8)
     return ThreadPoolExecutor(max(CORES - 1, 1), "minigrad")
 
 
@@ -52,6 +55,30 @@ def one_blas_thread() -> Iterator[None]:
                 limit.restore_original_limits()
 
 
+_buffers: list[Any] = []
+
+
+def _users(i: int) -> int:
+    return sys.getrefcount(_buffers[i]) - 2  # The list's reference, and this call's.
+
+
+def recycled(shape: tuple[int, ...], dtype: Any) -> Value:
+    """`np.empty`, from an array that nothing uses any more if there is one.
+
+    New memory comes from the system a page at a time, which takes longer than the arithmetic that fills it.
+    """
+    with _lock:
+        for i in range(len(_buffers)):
+            if _buffers[i].shape == shape and _buffers[i].dtype == dtype and not _users(i):
+                _buffers.append(_buffers.pop(i))
+                _buffers[-1].flags.writeable = True
+                return _buffers[-1]
+        _buffers.append(array := np.empty(shape, dtype))
+        while sum(buffer.nbytes for buffer in _buffers) > _KEPT_BYTES:
+            del _buffers[0]
+        return array
+
+
 def for_each(task: Callable[[int], object], count: int) -> None:
     """Run `task(0)` to `task(count - 1)`, each on whichever thread is free, this one included."""
     remaining = iter(range(count))
@@ -79,7 +106,7 @@ def tall_product(x: Value, y: Value) -> Value:
     long = max(x.shape)
     step = max(4 * _BLOCK * long // x.size, 1)
     count, by_row = -(-long // step), len(x) == long
-    out = np.empty((long, *y.shape[1:]) if by_row else (count, len(x), *y.shape[1:]), np.result_type(x, y))
+    out = recycled((long, *y.shape[1:]) if by_row else (count, len(x), *y.shape[1:]), np.result_type(x, y))
 
     def fill(i: int) -> None:
         rows = slice(i * step, (i + 1) * step)
@@ -110,7 +137,7 @@ def in_blocks(function: Function, *args: Value) -> Value:
     sample = function(*probe)
     if sample.shape != (2, *shape[1:]) or any(sample is arg for arg in probe):
         return function(*args)
-    out = np.empty(shape, sample.dtype)
+    out = recycled(shape, sample.dtype)
     direct = isinstance(function, np.ufunc)
     step = max((4 if direct else 1) * _BLOCK * shape[0] // out.size, 1)
 

@@ -141,6 +141,7 @@ def main():
         small, large = ({name: seconds(call) for name, call in jobs(n, Path(folder))} for n in (1000, 10_000))
     for name in small:
         print(f"| {name} | {1e3 * small[name]:,.2f} | {1e3 * large[name]:,.1f} | {large[name] / small[name]:.1f} |")
+    python("-m", "compileall", "-q", str(Path(__file__).parents[2] / "minigrad"))
     clock = "import time, numpy; t = time.perf_counter(); import minigrad; print(time.perf_counter() - t)"
     print(f"\nimport minigrad, after NumPy: {1e3 * min(float(python('-c', clock)) for _ in range(9)):.0f} ms")
     print(f"the command: {seconds(partial(python, '-m', 'minigrad', '3(a + bc)', 'a=5', 'b=3', 'c=2')):.2f} s")
