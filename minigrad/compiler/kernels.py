@@ -117,6 +117,11 @@ class Kernel:
         self._texts: dict[str, int] = {}
         self._scratch, self._spare = 0, {}  # type: ignore[var-annotated]
         self._summed: set[Step] = set()
+        # Single numbers come back together, in one more array at the end.
+        self.numbers = [step for step in outputs if not step.shape and step.dtype == np.float64]
+        self.arrays = outputs = [step for step in outputs if step not in self.numbers]
+        last = ARRAYS + len(self.inputs) + len(outputs)
+        self._places |= {step: Place(last, i, (), step.dtype) for i, step in enumerate(self.numbers)}
         copies = self._place_results(outputs)
         self._clearing = sum(2 + 3 * len(places) for _, places in self._routines)
 
@@ -138,7 +143,7 @@ class Kernel:
             self._scratch,
             self._constant_bytes.ctypes.data,
             job.rows if job else 1,
-            len(self.inputs) + len(job.sinks if job else outputs),
+            len(self.inputs) + len(job.sinks if job else outputs) + bool(self.numbers),
         ]
         table += [max(native.POINTERS, *(len(places) for _, places in self._routines)), id(np.ndarray), 0]
         for address, places in self._routines:

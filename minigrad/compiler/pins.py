@@ -97,7 +97,8 @@ class Pins:
     def same(self, expression: str, value: Any) -> str:
         """The condition that an expression still gives this value."""
         if isinstance(value, _ATOMS) and type(value) not in (bool, type(None)) and value == value:
-            return f"type({expression}) is {self.name(type(value), 'type')} and {expression} == {self.name(value)}"
+            kind, name = self.name(type(value), "type"), self.name(value)
+            return f"type(x := {expression}) is {kind} and x == {name}"
         return f"{expression} is {self.name([value]) + '[0]' if isinstance(value, tuple | float) else self.name(value)}"
 
     def globals_of(self, f: FunctionType) -> list[str]:

@@ -214,6 +214,8 @@ class Builder:
     def _divide(self, like: Value, x: Value, y: Value) -> Value:
         if _is_number(y):
             return self(multiply, x, 1 / y, like=like) if 1e-30 < abs(y) < 1e30 and x.dtype == like.dtype else None
+        if y.size * 8 <= like.size and y.dtype == like.dtype:  # A few divisions, and many quicker multiplications.
+            return self(multiply, x, self(divide, 1.0, y), like=like)
         x, a = _scaled(x)
         return None if a == 1 else self(multiply, self(divide, x, y, like=like), a, like=like)
 

@@ -177,13 +177,16 @@ class Program:
             shown.update(step.operands if step in shown and step.is_view else ())
         views, outputs = ([s for s in steps if s in shown and s.is_view == is_view] for is_view in (True, False))
         kernel = kernels.Kernel(steps, outputs)
-        arrays = [self._native_input(x) for x in kernel.inputs] + [self.name(s) for s in outputs]
-        self.lines += [f"{self.name(s)} = np.empty({s.shape}, {self.source.name(s.dtype, 'dtype')})" for s in outputs]
+        name, empty = self.source.name, self.source.name(np.empty, "empty")
+        arrays = [*map(self._native_input, kernel.inputs), *map(self.name, kernel.arrays)]
+        self.lines += [f"{self.name(s)} = {empty}({s.shape}, {name(s.dtype, 'dtype')})" for s in kernel.arrays]
+        if kernel.numbers:
+            self.lines.append(f"numbers = {empty}({len(kernel.numbers)})")
+            arrays.append("numbers")
         self.lines.append(f"arrays = ({', '.join(arrays)},)")
-        self.lines.append(
-            f"if {self.source.name(kernel.drive, 'drive')}({kernel.address}, id(arrays), 0, 1, 0): raise MemoryError"
-        )
-        self.lines += [f"{self.name(s)} = {self.name(s)}[()]" for s in outputs if not s.shape]
+        self.lines.append(f"if {name(kernel.drive, 'drive')}({kernel.address}, id(arrays), 0, 1, 0): raise MemoryError")
+        self.lines += [f"{self.name(s)} = {self.name(s)}[()]" for s in kernel.arrays if not s.shape]
+        self.lines += [f"{self.name(s)} = numbers[{i}]" for i, s in enumerate(kernel.numbers)]
         self.lines += self._numpy(views, set(views))
         self.source.name(kernel)
         self.parts.append(kernel.text)
