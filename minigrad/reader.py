@@ -97,7 +97,9 @@ class Reader:
         ):
             self.fail(f"an array may have at most {MAX_ENTRIES:,} entries and 6 axes", token)
         try:
-            return function(*(args if any(isinstance(arg, Tensor) for arg in args) else map(np.float64, args)))
+            return function(
+                *(args if any(isinstance(arg, Tensor) for arg in args) else [np.asarray(x, float)[()] for x in args])
+            )
         except (ValueError, TypeError, IndexError) as error:
             self.fail(" ".join(str(error).split()), token)
 

@@ -18,6 +18,7 @@ from .ops.activations import (
     log_sigmoid,
     log_softmax,
     logaddexp,
+    logcumsumexp,
     logsumexp,
     sigmoid,
     softmax,
@@ -30,14 +31,14 @@ from .ops.elementary import LN2, LN10, exp, expm1, log, log1p, log2, log10, sqrt
 from .ops.indexing import gather
 from .ops.joining import joined, stacked
 from .ops.products import matmul
-from .ops.reductions import averaged, count, kept_shape, largest, length, product, summed
+from .ops.reductions import averaged, count, kept_shape, largest, length, product, running_sum, summed
 from .ops.selection import absolute, choose, gate, relu
 from .ops.shapes import permuted, reshaped, spread
 from .ops.special import log_ndtr, ndtr
 
 MOVES = (gather, reshaped, permuted, spread, identity, astype)
 CARRIERS = (*MOVES, add, multiply, divide, power, square, sqrt, negative, summed, averaged, product)
-CARRIERS += (choose, joined, stacked)  # type: ignore[assignment]
+CARRIERS += (running_sum, choose, joined, stacked)  # type: ignore[assignment]
 LOGARITHMS = (log, log2, log10, log1p, log_softmax)
 LOG_OF_CDF = {sigmoid: log_sigmoid, ndtr: log_ndtr}  # Both have 1 - cdf(z) = cdf(-z).
 _REACH = 200  # How many nodes one identity may look through, products that have underflowed aside.
@@ -136,7 +137,8 @@ class Search(Note):
         if found := self.cdf(p):
             cdf, z = found
             return record(log1m_sigmoid, z) if cdf is sigmoid else record(log_ndtr, self.negated(z))
-        return record(log, record(negative, record(expm1, *self.open(p)))) if _is(p, exp) else None
+        logs = self.log(p)
+        return logs and record(log, record(negative, record(expm1, logs)))  # type: ignore[no-any-return]
 
     def log(self, x: Value) -> Value:
         """log(x) without going through x, or None if there is nothing to gain."""
@@ -322,6 +324,7 @@ def _log_mean(logs: Node, axis: tuple[int, ...], keepdims: bool) -> Node:
 _OF_ONE: dict[Op, Any] = {
     summed: lambda logs, *settings: record(logsumexp, logs, *settings),
     averaged: _log_mean,
+    running_sum: lambda logs: record(logcumsumexp, logs),
     product: lambda logs, *settings: record(summed, logs, *settings),
     power: lambda logs, exponent: record(
         multiply, exponent, logs if is_finite(logs.value) else record(gate, logs, _nonzero(exponent))

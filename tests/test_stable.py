@@ -257,3 +257,9 @@ def test_correct_broadcasting_is_quiet(correct):
         warnings.simplefilter("error")
         assert_close(correct(mg.parameter(SQUARE)).numpy(), correct(SQUARE))
         assert mg.hessian(lambda Z: (correct(Z) ** 2).sum())(SQUARE).shape == (3, 3, 3, 3)
+
+
+def test_running_sums_and_complements_of_a_softmax(run):
+    z = np.array([800.0, 0])
+    assert_each_close(run(mg.value_and_grad(lambda z: np.log(np.cumsum(np.exp(z))).sum()))(z), [1600, [2, 0]])
+    assert_each_close(run(mg.value_and_grad(lambda z: -np.log(1 - mg.softmax(z / 16)[0])))(z), [50, [1 / 16, -1 / 16]])

@@ -13,7 +13,7 @@ from minigrad import nn, optim
 X, y = np.random.default_rng(0).normal(size=(22, 3)), np.arange(22) % 2
 
 
-def setup(seed=0, hidden=4):
+def new_run(seed=0, hidden=4):
     model = nn.Sequential(nn.Linear(3, hidden, seed=seed), nn.Dropout(seed=seed), nn.Linear(hidden, 2, seed=seed))
     optimizer = optim.Adam(model.parameters(), 0.1)
     return model, optimizer, optim.CosineAnnealingLR(optimizer, 10)
@@ -40,10 +40,10 @@ def test_batches_cover_each_row_once_and_reshuffle():
 @pytest.mark.parametrize("batch_size", [5, None])
 def test_every_kind_of_data_trains_alike(batch_size, tmp_path):
     np.save(tmp_path / "X.npy", X)
-    expected = train(*setup(), batch_size=batch_size)["loss"]
+    expected = train(*new_run(), batch_size=batch_size)["loss"]
     frame = pd.DataFrame(X, index=range(100, 78, -1))
     for data in (frame, sparse.coo_matrix(X), np.load(tmp_path / "X.npy", mmap_mode="r"), X.tolist(), mg.tensor(X)):
-        assert_close(train(*setup(), data=(data, pd.Series(y, frame.index)), batch_size=batch_size)["loss"], expected)
+        assert_close(train(*new_run(), data=(data, pd.Series(y, frame.index)), batch_size=batch_size)["loss"], expected)
 
 
 def test_only_a_batch_is_copied():
@@ -57,7 +57,7 @@ def test_only_a_batch_is_copied():
 
 
 def test_validation_history_and_silence(capsys):
-    model, *rest = setup()
+    model, *rest = new_run()
     history = train(model, *rest, validation=(X, y), metrics={"accuracy": lambda out, y: np.mean(out.argmax(1) == y)})
     assert model.training and history["val_loss"][-1] == pytest.approx(nn.cross_entropy(model.eval()(X), y).item())
     assert history["val_accuracy"][-1] == pytest.approx(np.mean(model(X).argmax(1) == y))
@@ -66,7 +66,7 @@ def test_validation_history_and_silence(capsys):
 
 @pytest.mark.parametrize("seed", [1, None])
 def test_a_resumed_run_equals_one_that_never_stopped(seed, tmp_path):
-    whole, first, second = setup(), setup(), setup(seed=7)
+    whole, first, second = new_run(), new_run(), new_run(seed=7)
     for run, epochs in ((whole, 6), (first, 3)):
         np.random.seed(0)
         train(*run, epochs, seed=seed)
@@ -77,8 +77,8 @@ def test_a_resumed_run_equals_one_that_never_stopped(seed, tmp_path):
 
 
 def test_the_first_format_still_opens():
-    """The fixture holds `setup()` after two epochs of `train`."""
-    saved, again = setup(seed=7), setup()
+    """The fixture holds `new_run()` after two epochs of `train`."""
+    saved, again = new_run(seed=7), new_run()
     mg.load(Path(__file__).parent / "fixtures" / "checkpoint_v1.npz", *saved)
     train(*saved, 2)
     train(*again, 4)
@@ -87,20 +87,20 @@ def test_the_first_format_still_opens():
 
 def test_a_bad_file_is_named_and_changes_nothing(tmp_path):
     good = tmp_path / "good.npz"
-    mg.save(good, *setup(seed=1))
+    mg.save(good, *new_run(seed=1))
     (tmp_path / "truncated").write_bytes(good.read_bytes()[:-200])
     (tmp_path / "not a minigrad").write_text("a,b\n")
     np.savez(tmp_path / "not a minigrad checkpoint", header=np.ones(2))
     np.savez(tmp_path / "version 2", header='{"format": "minigrad checkpoint", "version": 2}')
-    mg.save(tmp_path / "shape", *setup(hidden=5))
-    mg.save(tmp_path / "without optimizer", setup()[0])
-    other = setup(seed=1)[0]
+    mg.save(tmp_path / "shape", *new_run(hidden=5))
+    mg.save(tmp_path / "without optimizer", new_run()[0])
+    other = new_run(seed=1)[0]
     mg.save(tmp_path / "SGD", other, optim.SGD(other.parameters()))
-    model, optimizer, _ = setup()
+    model, optimizer, _ = new_run()
     for path in set(tmp_path.iterdir()) - {good}:
         with pytest.raises(ValueError, match=f": .*{path.stem}"):
             mg.load(path, model, optimizer)
-    assert weights(model).tobytes() == weights(setup()[0]).tobytes()
+    assert weights(model).tobytes() == weights(new_run()[0]).tobytes()
 
 
 def test_a_crash_keeps_the_old_file(tmp_path, monkeypatch):
@@ -131,4 +131,4 @@ def test_plain_arrays_and_kept_results_are_saved(tmp_path):
 
 def test_another_models_optimizer_is_refused():
     with pytest.raises(ValueError, match="none of this model's parameters"):
-        train(setup()[0], *setup()[1:])
+        train(new_run()[0], *new_run()[1:])

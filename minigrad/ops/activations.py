@@ -6,7 +6,7 @@ import numpy as np
 
 from .base import NUMPY, Op, Shape, Value, define, ufunc
 from .elementary import LN2
-from .reductions import keep, largest, summed
+from .reductions import carried_back, keep, largest, summed
 
 _SMALL = 64  # Below this size, the number of NumPy calls matters more than their speed per entry.
 
@@ -85,4 +85,9 @@ softmax = define("softmax", _softmax, lambda g, out, x, axis: out * (g - summed(
 log_softmax = define("log_softmax", _log_softmax, _log_softmax_rule, kind="along")
 logsumexp = define(
     "logsumexp", _logsumexp, lambda g, out, x, axis, _: keep(g, x, axis) * softmax(x, axis), kind="reduction"
+)
+logcumsumexp = define(
+    "logcumsumexp",
+    lambda x: np.logaddexp.accumulate(x, -1),
+    lambda g, out, x: np.exp(x - out) * carried_back(g, np.exp(out[..., :-1] - out[..., 1:])),
 )

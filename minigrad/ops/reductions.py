@@ -81,14 +81,14 @@ def _product_before(x: Value) -> Value:
     return np.concatenate([np.ones_like(x[..., :1]), running_product(x[..., :-1])], -1)
 
 
-def _cumprod_rule(g: Value, out: Value, x: Value) -> Value:
-    # Solves s[i] = g[i] + x[i+1] * s[i+1] by doubling the stride, again without dividing.
-    carry, stride = x[..., 1:], 1
-    while stride < x.shape[-1]:
+def carried_back(g: Value, carry: Value) -> Value:
+    """Solves s[i] = g[i] + carry[i] * s[i + 1] along the last axis, by doubling the stride."""
+    stride = 1
+    while stride < g.shape[-1]:
         g = np.concatenate([g[..., :-stride] + carry * g[..., stride:], g[..., -stride:]], -1)
         carry = carry[..., :-stride] * carry[..., stride:]
         stride *= 2
-    return g * _product_before(x)
+    return g
 
 
 summed = define("sum", _sum, lambda g, out, x, axis, _: spread(keep(g, x, axis), x.shape), kind="reduction")
@@ -110,7 +110,9 @@ length = define(
     kind="reduction",
 )
 running_sum: Op = define("cumsum", lambda x: x.cumsum(-1), lambda g, out, x: running_sum(g[..., ::-1])[..., ::-1])
-running_product = define("cumprod", lambda x: x.cumprod(-1), _cumprod_rule)
+running_product = define(
+    "cumprod", lambda x: x.cumprod(-1), lambda g, out, x: carried_back(g, x[..., 1:]) * _product_before(x)
+)
 
 
 def unbroadcast(g: Value, shape: Shape) -> Value:
