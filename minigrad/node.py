@@ -13,6 +13,7 @@ import numpy as np
 from .ops.arithmetic import detach
 from .ops.base import Op, Value, as_array
 from .ops.parallel import LARGE, by_rows, in_blocks
+from .ops.products import Sparse
 
 SMALL_BYTES = 1 << 18  # A plain array up to this size is copied when recorded; a larger one is checksummed.
 _HISTORY = 32  # How many ops back a constant remembers where it came from.
@@ -134,7 +135,7 @@ def record(op: Op, *operands: Value) -> Node:
         else:
             args.append(operand)
             parents.append(None)
-            plain = plain or type(operand) is np.ndarray
+            plain = plain or type(operand) is np.ndarray or type(operand) is Sparse
     if watched and op.identity and (stable := op.identity(op, operands)):
         return stable  # type: ignore[no-any-return]
 
@@ -180,7 +181,10 @@ def _constant(op: Op, args: Any, parents: Any, value: Value, watched: bool, smal
 def _protect(node: Node) -> None:
     """Keep a node's plain arrays as its rules will need them, whatever their owners do to them meanwhile."""
     for i, array in enumerate(node.args):
-        if type(array) is np.ndarray and node.parents[i] is None:
+        if type(array) is Sparse:
+            parts = array.matrix.data, array.matrix.indices, array.matrix.indptr
+            node.annotate().checksums = [(part, checksum(part)) for part in parts if not is_frozen(part)]
+        elif type(array) is np.ndarray and node.parents[i] is None:
             if array.nbytes <= SMALL_BYTES:
                 node.args[i] = array.copy("K")
             elif node.op.reads and not is_frozen(array):

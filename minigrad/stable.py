@@ -15,6 +15,7 @@ import numpy as np
 from .node import Node, Note, clock, is_finite, own, record
 from .ops.activations import (
     log1m_sigmoid,
+    log1mexp,
     log_sigmoid,
     log_softmax,
     logaddexp,
@@ -27,7 +28,7 @@ from .ops.activations import (
 )
 from .ops.arithmetic import add, astype, divide, identity, multiply, negative, power, square, subtract
 from .ops.base import OPS, Op, Value, shape_of
-from .ops.elementary import LN2, LN10, exp, expm1, log, log1p, log2, log10, sqrt
+from .ops.elementary import LN2, LN10, exp, log, log1p, log2, log10, sqrt
 from .ops.indexing import gather
 from .ops.joining import joined, stacked
 from .ops.products import matmul
@@ -39,7 +40,7 @@ from .ops.special import log_ndtr, ndtr
 MOVES = (gather, reshaped, permuted, spread, identity, astype)
 CARRIERS = (*MOVES, add, multiply, divide, power, square, sqrt, negative, summed, averaged, product)
 CARRIERS += (running_sum, choose, joined, stacked)  # type: ignore[assignment]
-LOGARITHMS = (log, log2, log10, log1p, log_softmax)
+LOGARITHMS = (log, log1mexp, log2, log10, log1p, log_softmax)
 LOG_OF_CDF = {sigmoid: log_sigmoid, ndtr: log_ndtr}  # Both have 1 - cdf(z) = cdf(-z).
 _REACH = 200  # How many nodes one identity may look through, products that have underflowed aside.
 
@@ -138,7 +139,7 @@ class Search(Note):
             cdf, z = found
             return record(log1m_sigmoid, z) if cdf is sigmoid else record(log_ndtr, self.negated(z))
         logs = self.log(p)
-        return logs and record(log, record(negative, record(expm1, logs)))  # type: ignore[no-any-return]
+        return logs and record(log1mexp, logs)
 
     def log(self, x: Value) -> Value:
         """log(x) without going through x, or None if there is nothing to gain."""

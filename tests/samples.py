@@ -111,6 +111,7 @@ SAMPLES = [
     row("mg.log_sigmoid(3 * x) + mg.softplus(x)", (200,), reference="sp.log_expit(3 * x) + np.logaddexp(0, x)"),
     row("mg.log_sigmoid(x) * mg.softplus(x)", (), reference="sp.log_expit(x) * np.logaddexp(0, x)"),
     row("mg.relu(x) ** 2", (600,), reference="np.maximum(x, 0) ** 2"),
+    row("np.log(1 - np.exp(-x))", POSITIVE),
     row("np.log(np.cumsum(np.exp(x), 0))", (5, 2)),
     row("np.log1p(np.exp(-abs(x))) + np.log(1 - mg.sigmoid(x))", M),
     *[row(f"mg.{name}(x, {axis})", T, reference=f"sp.{name}(x, {axis})")

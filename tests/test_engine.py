@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_close, central_differences
+from scipy import sparse
 
 import minigrad as mg
 
@@ -388,3 +389,22 @@ def test_a_slice_of_a_parameter_updates_it():
 
 def test_powers_of_small_integers():
     assert_close(mg.grad(lambda w: np.sum(np.uint8([200]) ** w + w ** np.uint8([0])))(1.0), 200 * np.log(200))
+
+
+def test_a_changed_sparse_matrix_raises():
+    X = sparse.csr_array(np.eye(3))
+    loss = mg.matmul(X, mg.parameter(np.ones(3))).sum()
+    X.data *= 2
+    with pytest.raises(RuntimeError, match="was changed"):
+        loss.backward()
+
+
+def test_large_results_are_not_recycled_while_in_use():
+    data = np.random.default_rng(0).normal(size=(100_000, 4))
+    x = mg.parameter(data)
+    row, gradient = (x * 2).data[-1], mg.gradients(np.sum(x * x), x)
+    for _ in range(3):
+        np.sum(np.log(mg.softmax(x + 1))).backward()
+    assert_close(row, 2 * data[-1])
+    assert_close(gradient, 2 * data)
+    assert_close(x.grad, 3 * (1 - 4 * np.exp(data) / np.exp(data).sum(1, keepdims=True)))

@@ -367,6 +367,7 @@ def test_new_attributes_are_seen(jit):
     ("f", "x"),
     [
         (lambda x: np.floor(x / 49) + x * x, np.full(3, 49.0)),
+        (lambda x: (x / 49).astype(int), np.full(3, 49.0)),
         (lambda x: (np.mean(x) == 1) * 2.0 + x, np.ones(49)),
         (lambda x: np.asarray(x) * isinstance(x, np.ndarray), X),
         (lambda s: math.exp(s) * np.isscalar(s), 2.0),
@@ -376,3 +377,13 @@ def test_new_attributes_are_seen(jit):
 )
 def test_plain_python_keeps_its_meaning(f, x, jit):
     assert np.array_equal(jit(f)(x), f(x))
+
+
+def test_a_view_of_a_plain_array_follows_it():
+    def f(x):
+        head = x[:1]
+        x += 1
+        return 2 * head
+
+    with pytest.warns(RuntimeWarning, match="view"):
+        assert mg.jit(f)(np.zeros(2)).tolist() == [2]

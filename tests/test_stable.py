@@ -261,5 +261,6 @@ def test_correct_broadcasting_is_quiet(correct):
 
 def test_running_sums_and_complements_of_a_softmax(run):
     z = np.array([800.0, 0])
+    assert_each_close(run(mg.value_and_grad(lambda x: np.log1p(-np.exp(-x))))(50.0), [-np.exp(-50), np.exp(-50)])
     assert_each_close(run(mg.value_and_grad(lambda z: np.log(np.cumsum(np.exp(z))).sum()))(z), [1600, [2, 0]])
     assert_each_close(run(mg.value_and_grad(lambda z: -np.log(1 - mg.softmax(z / 16)[0])))(z), [50, [1 / 16, -1 / 16]])

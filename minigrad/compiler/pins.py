@@ -188,7 +188,9 @@ class Pins:
 
     def extras_of(self, f: FunctionType) -> None:
         self.reach((f.__defaults__, f.__kwdefaults__, getattr(f, "__wrapped__", None)))
-        self._objects += [(f, set())] * bool(vars(f) and not self.is_library(f))
+        if not self.is_library(f) and (vars(f) or "getattr" in self.words):
+            self._objects.append((f, set()))
+            self._container(vars(f), f"len({self.name(vars(f))}) == {len(vars(f))}")
 
     def _instance(self, value: Any) -> None:
         classes = type(value).__mro__

@@ -17,6 +17,9 @@ from ..tensor import Tensor, wrap
 from .plan import Builder, Step, infer, stand_in
 
 _COMPUTED = 20_000  # Entries up to which a traced value is really computed.
+_PYTHON_OPERATORS = {
+    OPS[name] for name in ("add", "subtract", "multiply", "divide", "power", "negative", "absolute", "detach")
+}
 
 
 class Untraceable(Exception):
@@ -41,6 +44,12 @@ class Input:
     generator: np.random.Generator | None = None
 
 
+def _is_discrete(node: Node) -> bool:
+    if node.op is astype:
+        return bool(node.value.dtype.kind != "f")
+    return node.op is not None and not node.op.rules and node.op is not detach
+
+
 class Trace(Tape):
     def __init__(self, computes_all: bool) -> None:
         self.start, self.computes_all = clock(), computes_all
@@ -50,6 +59,7 @@ class Trace(Tape):
         self.gradients: dict[Tensor, Tensor | None] = {}  # The `.grad` that each parameter began with.
         self.conditions: list[Node] = []
         self.effects: list[Callable[[], object]] = []
+        self._overwritten: set[Node] = set()
         self._varies: dict[Node, bool] = {}
         self._numbers: dict[Node, bool] = {}  # Python floats, which adapt to float32 as arrays do not.
         self.zero_dimensional: set[Node] = set()
@@ -80,7 +90,7 @@ class Trace(Tape):
 
     def _is_number(self, node: Node) -> bool:
         def rule(n: Node) -> bool:
-            is_arithmetic = n.op is not None and n.op.kind == "elementwise" and n.op is not identity
+            is_arithmetic = n.op in _PYTHON_OPERATORS
             return is_arithmetic and all(
                 self._numbers[p] if p else type(a) in (int, float) for a, p in zip(n.args, n.parents)
             )
@@ -92,6 +102,9 @@ class Trace(Tape):
     def node_of(self, handle: Tensor) -> Node:
         node = handle._node
         if node.serial > self.start:
+            is_stale = hasattr(handle, "_source") and node.parents and node.parents[0] in self._overwritten
+            if is_stale and node in self.plain_results([node]):
+                raise Untraceable("it reads a view of a plain array after writing to that array")
             return node
         if handle not in self.now:
             if node.needs and not handle.is_parameter:
@@ -104,6 +117,7 @@ class Trace(Tape):
         return self.now[handle]
 
     def write(self, handle: Tensor, node: Node) -> None:
+        self._overwritten.add(handle._node)
         if handle._node.serial > self.start:
             handle._node = node
         elif node.needs != self.node_of(handle).needs:
@@ -183,9 +197,7 @@ class Trace(Tape):
         build, steps = Builder(), {}
         graph = ancestors(results + self.conditions)
         # Rounding that is harmless elsewhere can tip a comparison or a floor, so what feeds one is left as typed.
-        exact = set(
-            ancestors([n for n in graph if n.op and not n.op.rules and n.op is not detach and n.op.name != "isfinite"])
-        )
+        exact = set(ancestors(filter(_is_discrete, graph)))
         for node in graph:
             value = node.value
             if node in self.inputs:
@@ -207,7 +219,12 @@ class Trace(Tape):
     def plain_results(self, results: list[Node]) -> set[Node]:
         plain = set(self.arrays)
         for node in ancestors(results):
-            is_discrete = node.op is not None and not node.op.rules and node.op is not OPS["detach"]
-            if is_discrete or any(node.parents) and all(p in plain for p in node.parents if p) and not node.needs:
+            if (
+                node.op is not astype
+                and _is_discrete(node)
+                or any(node.parents)
+                and all(p in plain for p in node.parents if p)
+                and not node.needs
+            ):
                 plain.add(node)
         return plain

@@ -149,6 +149,11 @@ class Algebra:
         return 1 - self.entrywise(OPS["tanh"], x) ** 2
 
     def _exp(self, x: Expr, **_: Any) -> Expr:
+        for term in sympy.Add.make_args(x):
+            if args := self.made_by(-term, OPS["log"]):
+                return self._exp(x - term) / args[0]
+        if x == 0:
+            return sympy.S.One
         if args := self.made_by(x, OPS["log_sigmoid"]):
             return self._sigmoid(*args)
         if args := self.made_by(x, OPS["log1m_sigmoid"]) or self.made_by(-x, OPS["softplus"]):
@@ -166,6 +171,9 @@ class Algebra:
         return self.atom(OPS["det"], (a,), ()) * self.atom(
             OPS["transpose"], (self.atom(OPS["inv"], (a,), shape), (1, 0)), shape
         )
+
+    def _log1mexp(self, x: Expr, **_: Any) -> Expr:
+        return self.entrywise(OPS["log"], 1 - self._exp(x))
 
     def _expm1(self, x: Expr, **_: Any) -> Expr:
         return self._exp(x) - 1

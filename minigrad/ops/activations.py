@@ -91,3 +91,11 @@ logcumsumexp = define(
     lambda x: np.logaddexp.accumulate(x, -1),
     lambda g, out, x: np.exp(x - out) * carried_back(g, np.exp(out[..., :-1] - out[..., 1:])),
 )
+
+
+@np.errstate(divide="ignore")
+def _log1mexp(x: Value) -> Value:
+    return np.where(x > -LN2, np.log(-np.expm1(x)), np.log1p(-np.exp(x)))[()]
+
+
+log1mexp = define("log1mexp", _log1mexp, lambda g, out, x: -g * np.exp(x - out), kind="elementwise")
