@@ -19,6 +19,9 @@ class Tape:
     def evaluate(self, op: Op, args: list[Value], parents: list[Node | None]) -> Value:
         return op.forward(*args)
 
+    def for_backward(self, op: Op) -> Op:
+        return op
+
     def node_of(self, handle: Tensor) -> Node:
         return handle._node
 

@@ -357,13 +357,14 @@ def seed_for(root: Node, grad: Value) -> Value:
 
 def seed_and_view(seed: Value, view: View | None, recorded: bool = False) -> tuple[Value, View | None]:
     """Set a walk up to be recorded, if asked or while tracing: its rules then get tensors in place of arrays."""
-    if not recorded and not current_tape():
+    tape = current_tape()
+    if not recorded and not tape:
         return seed, view
 
     def on_tensors(node: Node) -> Node:
         step = view(node) if view else node
         args = [arg if parent is None else wrap(parent) for arg, parent in zip(step.args, step.parents)]
-        return Node(step.op, args, step.parents, wrap(node), True)
+        return Node(tape.for_backward(step.op) if tape else step.op, args, step.parents, wrap(node), True)
 
     return seed if type(seed) is Tensor else wrap(leaf(seed)), on_tensors
 

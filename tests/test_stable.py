@@ -264,3 +264,9 @@ def test_running_sums_and_complements_of_a_softmax(run):
     assert_each_close(run(mg.value_and_grad(lambda x: np.log1p(-np.exp(-x))))(50.0), [-np.exp(-50), np.exp(-50)])
     assert_each_close(run(mg.value_and_grad(lambda z: np.log(np.cumsum(np.exp(z))).sum()))(z), [1600, [2, 0]])
     assert_each_close(run(mg.value_and_grad(lambda z: -np.log(1 - mg.softmax(z / 16)[0])))(z), [50, [1 / 16, -1 / 16]])
+
+
+def test_missing_data_is_masked_out(run):
+    y = np.array([1, np.nan, 3])
+    both = run(mg.value_and_grad(lambda w: np.sum(np.where(np.isnan(y), 0, (w - y) ** 2 + np.sqrt(w * y)))))
+    assert_each_close(both(3.0), [7 + np.sqrt(3), 4.5 + 0.5 / np.sqrt(3)])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from ..diagnostics import is_inside_an_op
 from ..graph import Tape
 from ..node import Node, Note, Variable, ancestors, clock, leaf, record
 from ..ops.arithmetic import astype, detach, identity
-from ..ops.base import OPS, Op, Value
+from ..ops.base import OPS, Function, Op, Value
 from ..ops.indexing import gather
+from ..ops.selection import gate
 from ..tensor import Tensor, wrap
 from .plan import Builder, Step, infer, stand_in
 
@@ -164,6 +166,19 @@ class Trace(Tape):
             "a compiled function cannot branch on, print or convert a value that changes from call to call; choose "
             "with np.where(condition, a, b), and return what you want to look at"
         )
+
+    def for_backward(self, op: Op) -> Op:
+        """An entry that was not selected stays at 0 through the elementwise rules, even where they give NaN."""
+
+        def masked(rule: Function, g: Tensor, *args: Value) -> Value:
+            part = rule(g, *args)
+            if part is g or type(g) is not Tensor or g._node.op is not gate:
+                return part
+            return gate(part, g._node.args[1] if g._node.parents[1] is None else wrap(g._node.parents[1]))
+
+        if op is None or op.kind != "elementwise":
+            return op
+        return Op(op.name, op.forward, *[rule and partial(masked, rule) for rule in op.rules])
 
     def require(self, condition: Tensor) -> None:
         self.conditions.append(self.node_of(condition))
