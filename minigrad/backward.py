@@ -62,7 +62,10 @@ def walk(
             if op is gather and view is None:
                 private[parent] = grads[parent] = _add_entries(total, total is private.get(parent), g, args)
                 continue
-            part = in_blocks(rule, g, out, *args) if large else rule(g, out, *args)
+            if large:
+                part = in_blocks(rule, g, out, *args)
+            else:  # Python makes a call without a star in half the time.
+                part = rule(g, out, args[0], args[1]) if len(args) == 2 else rule(g, out, *args)
             if part.shape != parent.value.shape:
                 part = unbroadcast(part, parent.value.shape)
             if total is not None:

@@ -139,7 +139,7 @@ def in_blocks(function: Function, *args: Value) -> Value:
         return function(*args)
     out = recycled(shape, sample.dtype)
     direct = isinstance(function, np.ufunc)
-    step = max((4 if direct else 1) * _BLOCK * shape[0] // out.size, 1)
+    step = max((8 if direct else 1 if layout else 2) * _BLOCK * shape[0] // out.size, 1)
 
     def fill(i: int) -> None:
         rows = slice(i * step, (i + 1) * step)
