@@ -12,7 +12,7 @@ import numpy as np
 
 from .ops.arithmetic import detach
 from .ops.base import Op, Value, as_array
-from .ops.parallel import LARGE, by_rows, in_blocks
+from .ops.parallel import LARGE, SHORT_DOT, by_rows, in_blocks
 from .ops.products import Sparse
 
 SMALL_BYTES = 1 << 18  # A plain array up to this size is copied when recorded; a larger one is checksummed.
@@ -223,7 +223,7 @@ def own(data: Value) -> Value:
 def is_finite(value: Value) -> bool:
     if not value.ndim:
         return math.isfinite(value)
-    if value.size > 8192:  # BLAS would start its threads, which then spin on the cores that ours need.
+    if value.size > SHORT_DOT:
         return bool(np.isfinite(value).all()) if any(value.strides) else math.isfinite(value.flat[0])
     # The sum of squares is the quickest look at every entry. It can overflow, so a no is checked.
     return math.isfinite(np.vdot(value, value)) or bool(np.isfinite(value).all())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..lifetime import released
-from ..node import Node, ancestors, clock, is_recording, recording
+from ..node import Node, ancestors, clock, is_recording, leaf, recording
 from ..ops.base import Function, Value, holds_tensor
 from ..tensor import Tensor, wrap
 from ..trees import flatten
@@ -121,8 +121,9 @@ class Entry:
             for i, x in enumerate(self.leaves)
             if type(x) is Tensor and not (x._node.serial < trace.start and x.is_parameter)
         }
-        for node in self.returned.values():
-            if node.needs and not (node.note and node.note.spent) and is_recording() and self._is_open(node):
+        has_differentiated = any(ref() for n in trace.held.values() if n.needs for ref, _, _ in n.note.losses)
+        for node in self.returned.values() if is_recording() and not has_differentiated else ():
+            if node.needs and not (node.note and node.note.spent) and self._is_open(node):
                 raise Untraceable(
                     "it returns a tensor that may be differentiated later (compile mg.value_and_grad(f) "
                     "or the whole step, or call it under mg.no_grad())"
@@ -142,17 +143,9 @@ class Entry:
             self.steps, self.inputs = trace.plan(self.outputs)
 
     def _is_open(self, node: Node) -> bool:
-        """Whether a result depends on a real parameter, and is not part of a loss that has been differentiated."""
-        used = [
-            root
-            for variable in {n.note for n in self.trace.held.values() if n.needs}
-            for ref, _, _ in variable.losses
-            if (root := ref())
-        ]
-        return not used and any(
-            n.needs and n in self.trace.inputs
-            for n in ancestors([node], lambda n: n if n.needs else Node(None, (), (), None, False))
-        )
+        """Whether a result depends on a real parameter."""
+        graph = ancestors([node], lambda n: n if n.needs else leaf(None))
+        return any(n.needs and n in self.trace.inputs for n in graph)
 
     def fingerprint(self) -> list[Any]:
         steps = needed(self.steps)

@@ -20,15 +20,17 @@ MAX_CASES = 32
 _UNREPEATABLE = ("default_rng", "RandomState", "Generator", "time", "perf_counter")
 
 
+def _has_numba() -> bool:
+    return bool(find_spec("numba") and find_spec("scipy"))
+
+
 class Compiled:
     """What `jit` returns. `source` is the code generated for the latest new case."""
 
     def __init__(self, f: Function, backend: str) -> None:
         update_wrapper(self, f, updated=())
         self._uncompiled, self._asked = f, backend
-        self.backend = (
-            backend if backend != "auto" else "numba" if find_spec("numba") and find_spec("scipy") else "numpy"
-        )
+        self.backend = backend if backend != "auto" else "numba" if _has_numba() else "numpy"
         self.source = "# Nothing has been traced yet: call the function once."
         self._cases: dict[bool, list[Function]] = {True: [], False: []}  # By whether gradients are being recorded.
         self._traces = 0
@@ -128,7 +130,7 @@ def jit(f: Function, backend: str = "auto") -> Compiled:
     """
     if backend not in ("auto", "numpy", "numba"):
         raise ValueError(f"backend must be 'auto', 'numpy' or 'numba', not {backend!r}")
-    if backend == "numba" and not (find_spec("numba") and find_spec("scipy")):
+    if backend == "numba" and not _has_numba():
         raise ImportError("the numba back end needs Numba and SciPy: pip install numba scipy")
     if not callable(f):
         raise TypeError(f"jit takes a function, not {type(f).__name__}")

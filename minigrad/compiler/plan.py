@@ -10,6 +10,7 @@ import numpy as np
 from ..ops.arithmetic import add, astype, detach, divide, identity, multiply, negative, power, square, subtract
 from ..ops.base import OPS, Op, Shape, Value, shape_of
 from ..ops.indexing import ARRAY, add_at, gather, scatter
+from ..ops.parallel import SHORT_DOT
 from ..ops.products import matmul
 from ..ops.reductions import averaged, count, kept_shape, summed
 from ..ops.selection import absolute, choose, gate
@@ -26,7 +27,7 @@ def _scatter_all(shape: Shape, keys: tuple[Any, ...], *parts: Value) -> Value:
 SCATTER_ALL = Op("scatter_all", _scatter_all)  # A sum of scatters by slices, in one array.
 COPY = Op("copy", lambda x: np.array(x, order="C"), kind="elementwise")
 PROBE = Op(
-    "probe", lambda x: np.vdot(x, x) if x.size <= 8192 else np.add.reduce(x, None)
+    "probe", lambda x: np.vdot(x, x) if x.size <= SHORT_DOT else np.add.reduce(x, None)
 )  # Finite only if every entry is.
 _serials = itertools.count()
 

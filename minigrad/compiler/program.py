@@ -7,6 +7,7 @@ import numpy as np
 
 from ..ops.arithmetic import add, divide, multiply, subtract
 from ..ops.indexing import gather
+from ..ops.parallel import SHORT_DOT
 from ..ops.products import matmul
 from ..ops.reductions import summed
 from ..ops.shapes import permuted, reshaped, spread
@@ -116,7 +117,7 @@ class Program:
             )
         if op is summed and step.args[0].size < 256:
             return f"np.add.reduce({args[0]}, {args[1]}, None, None, {args[2]})"
-        if op is PROBE and len(step.args[0].shape) == 1 and step.args[0].size <= 8192:
+        if op is PROBE and len(step.args[0].shape) == 1 and step.args[0].size <= SHORT_DOT:
             return f"{args[0]}.dot({args[0]})"
         is_ours = op.is_builtin or op in (COPY, PROBE, SCATTER_ALL)
         return f"{self.source.name(op.ufunc or op.forward, op.name + '_' if is_ours else 'f')}({', '.join(args)})"

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..graph import trace_rule
 from ..node import Node, ancestors, leaf
-from ..ops.base import OPS, Value, shape_of
+from ..ops.base import OPS, Op, Value, shape_of
 from ..ops.products import matmul
 from ..ops.reductions import averaged, count
 from .algebra import Algebra, Expr
@@ -37,7 +37,7 @@ class Derivation:
         algebra, step, name = self.algebra, self.view(node), self.naming.known(node)
         is_input = not step.args or node.needs and not any(p and p.needs for p in step.parents)
         if is_input and not node.needs:
-            return algebra.from_data(name or self.naming.data(node.value), node.value.shape)
+            return algebra.from_data(name, node.value.shape) if name else self._data(node.value)
         if is_input:
             return algebra.symbol(self.naming.of(node), node.value.shape)
         meaning = self._applied(step, self.values)
@@ -53,9 +53,12 @@ class Derivation:
             algebra.constants[symbol] = node.value
         return symbol
 
+    def _data(self, value: Value, op: Op | None = None) -> Expr:
+        return self.algebra.from_data(self.naming.data(value, op), shape_of(getattr(value, "matrix", value)))
+
     def _applied(self, step: Node, known: dict[Node, Expr], mean_of: int | None = None) -> Expr:
         algebra, op = self.algebra, step.op
-        is_data = op.kind == "elementwise" or op.name in ("overwrite", "clip")
+        is_data = op.kind == "elementwise" or op.name == "overwrite"
         args = []
         for arg, parent in zip(step.args, step.parents):
             if parent is not None:
@@ -63,7 +66,7 @@ class Derivation:
             elif type(arg) is int and arg == mean_of and op is OPS["divide"]:
                 args.append(algebra.count(arg))
             elif isinstance(arg, np.ndarray | np.generic) or is_data or op.name == "sparse_matmul":
-                args.append(algebra.from_data(self.naming.data(arg, op), shape_of(getattr(arg, "matrix", arg))))
+                args.append(self._data(arg, op))
             else:
                 args.append(arg)
         shapes = [shape_of(getattr(arg, "matrix", arg)) for arg in step.args]
@@ -89,26 +92,20 @@ class Derivation:
     def _in_rule(self, node: Node, known: dict[Node, Expr], mean_of: int | None) -> Expr:
         algebra = self.algebra
         if node.op is None:
-            return algebra.from_data(self.naming.data(node.value), shape_of(node.value))
+            return self._data(node.value)
         if node.op.name == "equal":
             # Rules test for ties and zeros. Where the data has none, the formula is the textbook's, without them.
             mine, best = (p.parents[0] if p and p.op is OPS["detach"] else p for p in node.parents)
             chooser = best and best.op and best.op.name in _ORDER and mine in best.parents and best
             if chooser and not np.any(chooser.args[0] == chooser.args[1]):
                 other = chooser.operands[1 - chooser.parents.index(mine)]
-                rival = (
-                    self.value(other)
-                    if type(other) is Node
-                    else algebra.from_data(self.naming.data(other), shape_of(other))
-                )
+                rival = self.value(other) if type(other) is Node else self._data(other)
                 return algebra.entrywise(OPS[_ORDER[chooser.op.name]], self.value(mine), rival)
-        if node.op.name in ("equal", "bitwise_and") and not chooser_of(node) and not np.any(node.value):
+        if node.op.name in ("equal", "bitwise_and") and not _involves_a_choice(node) and not np.any(node.value):
             return algebra.number(0)
         if node.op is OPS["multiply"] and (vectors := _outer_factors(node)):
-            return algebra.outer(
-                *[known[v] if type(v) is Node else algebra.from_data(self.naming.data(v), v.shape) for v in vectors],
-                node.value.shape,
-            )  # type: ignore[call-arg]
+            column, row = (known[v] if type(v) is Node else self._data(v) for v in vectors)
+            return algebra.outer(column, row, node.value.shape)
         e = self._applied(node, known, mean_of)
         return self._with_activation_named(e, node) if self.invents_names else e
 
@@ -131,7 +128,7 @@ class Derivation:
         return shift + scale * self.algebra.named[symbol]
 
 
-def chooser_of(node: Node) -> bool:
+def _involves_a_choice(node: Node) -> bool:
     """Whether a test compares a value with the maximum or minimum that it took part in."""
     return any(
         n.op and n.op.name in _ORDER

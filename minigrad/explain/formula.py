@@ -167,12 +167,7 @@ def _simplified(root: Node, target: Node, naming: Naming, loss: str) -> Formula:
         is_cut = node is target or node in layers or algebra.cost(closed) > _LONG
         if is_cut or node in naming.given and node is not root:
             name, shape = naming.gradient(naming.of(node)), node.value.shape
-            if (
-                node not in naming.given
-                and name.of
-                and view(node).args
-                and naming.of(node) not in derivation.definitions
-            ):
+            if node not in naming.given and view(node).args and naming.of(node) not in derivation.definitions:
                 derivation.definitions[naming.of(node)] = derivation.values[node]
             closed = algebra.full(closed, shape) if is_cut else closed
             chained = algebra.tidy(chained) if is_cut or not is_first else algebra.lightly_tidy(chained)
@@ -210,7 +205,7 @@ def _plain(root: Node, target: Node, naming: Naming, loss: str, careful: bool) -
     lines, definitions = [], {}
     for node in ancestors([result]):
         is_forward = node.serial <= root.serial
-        if not node.args and not node.needs or node.op is None and not node.needs:
+        if not node.args and not node.needs:
             term = naming.known(node) or naming.data(node.value)
         elif naming.known(node) or not node.args:
             term = naming.of(node)

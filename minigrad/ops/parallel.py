@@ -15,6 +15,7 @@ from .base import Function, Op, Value
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 LARGE = 1 << 18  # Entries from which an elementwise op is worth splitting.
+SHORT_DOT = 8192  # For a longer dot product BLAS starts its threads, which then spin on the cores that ours need.
 _BLOCK = 1 << 15
 _KEPT_BYTES = 160 << 20
 
