@@ -10,8 +10,8 @@ import numpy as np
 
 import minigrad as mg
 from minigrad.compiler import Compiled
+from minigrad.core.op import NUMPY, Op
 from minigrad.ops import discrete
-from minigrad.ops.base import NUMPY
 from minigrad.ops.special import SCIPY
 
 DOCS = Path(__file__).parent
@@ -28,7 +28,8 @@ def _listed(names):
 
 
 def functions_page():
-    flat = {*discrete.UFUNCS, *discrete.OF_VALUES, *discrete.OF_SHAPES}
+    flat = {op.name for op in NUMPY.values() if isinstance(op, Op) and not op.rules}
+    flat |= {*discrete.OF_VALUES, *discrete.OF_SHAPES}
     linalg = {f.__name__ for f in NUMPY if getattr(np.linalg, f.__name__, None) is f}
     main = {f.__name__ for f in NUMPY if getattr(np, f.__name__, None) is f} - flat
     return f"""# Functions
@@ -84,8 +85,10 @@ def api_page():
             is_result = thing in (mg.Drawing, mg.Formula, mg.Report, mg.History, Compiled)
             title = f"`{name}`: {' '.join(thing.__doc__.split())}" if is_result else _entry(f"{prefix}.{name}", thing)
             lines.append(f"- {title}")
-            owners = thing.__mro__[: 2 if thing is mg.Tensor else 1] if inspect.isclass(thing) else ()
-            for key, member in sorted((key, m) for owner in owners for key, m in vars(owner).items() if key[0] != "_"):
+            members = {} if not inspect.isclass(thing) else vars(thing)
+            if thing is mg.Tensor:
+                members = {key: inspect.getattr_static(thing, key) for key in dir(thing)}
+            for key, member in sorted(item for item in members.items() if item[0][0] != "_"):
                 if isinstance(member, property) and member.__doc__ or inspect.isfunction(member) and member.__doc__:
                     lines.append(f"  - {_entry('.' + key, member)}")
     return "\n".join(lines) + "\n"

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as _np
 
-from .diagnostics import BroadcastWarning, NonFiniteWarning
-from .functions import (
+from .core.op import NUMPY as _NUMPY
+from .eager.broadcasting import BroadcastWarning
+from .eager.functions import (
     abs,
     clip,
     concatenate,
@@ -29,7 +30,6 @@ from .functions import (
     min,
     minimum,
     power,
-    primitive,
     prod,
     relu,
     reshape,
@@ -48,8 +48,10 @@ from .functions import (
     var,
     where,
 )  # fmt: skip
-from .ops.base import NUMPY as _NUMPY
-from .tensor import Tensor, no_grad, parameter, tensor
+from .eager.interpreter import no_grad
+from .eager.non_finite import NonFiniteWarning
+from .eager.primitive import primitive
+from .eager.tensor import Tensor, parameter, tensor
 from .transforms import grad, gradients, hessian, hvp, jacobian, jvp, value_and_grad, vjp
 
 if TYPE_CHECKING:

@@ -165,8 +165,8 @@ def test_item_assignment():
     B = mg.tensor(np.zeros((2, 2)))
     B[0] += 1
     assert B.tolist() == [[1, 1], [0, 0]]
-    with pytest.raises(TypeError, match=r"B\[i, j\]"):
-        B[0][1] = 5
+    B[0][1] = 5
+    assert B.tolist() == [[1, 5], [0, 0]]
     with pytest.raises(TypeError, match="floats"):
         mg.tensor([0, 0])[0] = x[0]
 
@@ -253,15 +253,6 @@ def test_state_carried_over_an_update_must_be_detached():
             h = np.tanh(w * h)
             (h * h).backward()
             w -= 0.1 * w.grad
-
-
-def test_rebinding_a_parameter_names_the_in_place_update():
-    W = mg.parameter(1.0)
-    with pytest.raises(RuntimeError, match="-="):
-        for _ in range(10):
-            loss = W * W
-            loss.backward()
-            W = W - 0.1 * W.grad
 
 
 def test_an_intermediate_is_never_silently_without_a_gradient():
@@ -384,7 +375,7 @@ def test_a_slice_of_a_parameter_updates_it():
     head = w[:2]
     head -= 1
     w[1:] *= 2
-    assert (w.tolist(), head.tolist(), w.is_parameter) == ([0, 2, 6], [0, 1], True)
+    assert (w.tolist(), head.tolist(), w.is_parameter) == ([0, 2, 6], [0, 2], True)
 
 
 def test_powers_of_small_integers():

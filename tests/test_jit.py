@@ -385,5 +385,4 @@ def test_a_view_of_a_plain_array_follows_it():
         x += 1
         return 2 * head
 
-    with pytest.warns(RuntimeWarning, match="view"):
-        assert mg.jit(f)(np.zeros(2)).tolist() == [2]
+    assert mg.jit(f)(np.zeros(2)).tolist() == [2]

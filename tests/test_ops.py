@@ -6,7 +6,7 @@ from helpers import assert_close
 from samples import SAMPLES
 
 import minigrad as mg
-from minigrad.ops.base import OPS
+from minigrad.core.op import OPS
 
 each_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda s: s.text)
 pytestmark = pytest.mark.filterwarnings("ignore::minigrad.BroadcastWarning")

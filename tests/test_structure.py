@@ -1,6 +1,7 @@
-"""No import runs up a floor, between neighbours on the third, or round in a circle."""
+"""No import runs up a floor, between neighbours on the fourth, or round in a circle."""
 
 import ast
+import shutil
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -9,11 +10,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 FLOORS = [
+    "core",
     "ops",
-    "node tensor arraylike backward careful lifetime dispatch stable diagnostics",
-    "functions transforms batching graph trees seeds",
+    "eager",
+    "transforms graph",
     "explain compiler nn optim",
-    "cli reader training __main__",
+    "cli training __main__",
 ]
 FLOOR = {room: level for level, rooms in enumerate(FLOORS) for room in rooms.split()}
 
@@ -38,8 +40,30 @@ def test_the_floors_hold():
     for module, used in graph.items():
         room = module.split(".")[1]
         for other in {name.split(".")[1] for name in used} - {room}:
-            assert FLOOR[other] < FLOOR[room] or FLOOR[other] == FLOOR[room] != 3, (module, other)
+            assert FLOOR[other] < FLOOR[room] or FLOOR[other] == FLOOR[room] != 4, (module, other)
     assert set(TopologicalSorter(graph).static_order()) == set(graph)
+
+
+def test_the_core_and_one_file_of_ops_are_a_whole_autodiff(tmp_path):
+    shutil.copytree(ROOT / "minigrad" / "core", tmp_path / "tiny" / "core")
+    (tmp_path / "tiny" / "ops").mkdir()
+    shutil.copy(ROOT / "minigrad" / "ops" / "arithmetic.py", tmp_path / "tiny" / "ops")
+    code = """
+import sys
+import tiny.ops.arithmetic
+from tiny.core import Tensor
+
+a, b, c = (Tensor(x, requires_grad=True) for x in (5, 3, 2))
+J = 3 * (a + b * c)
+J.backward()
+w = Tensor([1, 2], requires_grad=True)
+(w**2 / Tensor([[1], [2]])).backward(Tensor([[1, 1], [1, 1]]).data)
+print(J.data, a.grad, b.grad, c.grad, w.grad, "minigrad" in sys.modules)
+"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+        == "33.0 3.0 6.0 9.0 [3. 6.] False\n"
+    )
 
 
 def test_importing_loads_nothing_heavier_than_numpy():

@@ -6,6 +6,8 @@ from helpers import assert_close, central_differences
 from scipy import optimize
 
 import minigrad as mg
+from minigrad.core.backward import walk
+from minigrad.eager import backward
 
 A = np.arange(12.0).reshape(4, 3) / 10
 X = np.array([0.3, -0.2, 0.8])
@@ -40,12 +42,10 @@ def test_jacobian_jvp_and_vjp(rows):
 
 @pytest.mark.parametrize("shape", [(200, 2), (2, 200)])
 def test_jacobian_sweeps_along_the_shorter_side(shape, monkeypatch):
-    from minigrad import transforms
-
-    sweeps, differentiate = [], transforms.differentiate
-    monkeypatch.setattr(transforms, "differentiate", lambda *a, **k: sweeps.append(1) or differentiate(*a, **k))
+    sweeps = []
+    monkeypatch.setattr(backward, "walk", lambda *args: sweeps.append(1) or walk(*args))
     assert_close(mg.jacobian(lambda x: np.ones(shape) @ x)(np.ones(shape[1])), np.ones(shape))
-    assert len(sweeps) <= 3
+    assert 0 < len(sweeps) <= 3
 
 
 def test_trees_keep_their_structure():

@@ -2,19 +2,27 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..lifetime import released
-from ..node import Node, ancestors, clock, is_recording, leaf, recording
-from ..ops.base import Function, Value, holds_tensor
-from ..tensor import Tensor, wrap
-from ..trees import flatten
+from ..core.node import Node, ancestors, leaf
+from ..core.op import Function, Value
+from ..eager.handle import Handle
+from ..eager.interpreter import RECORDING, current
+from ..eager.names import name_of, set_name
+from ..eager.parameters import lock
+from ..eager.released import released
+from ..eager.settled import SETTLED
+from ..eager.tensor import Tensor, wrap
+from ..graph.expression import needed
+from ..ops.base import holds_tensor
+from ..ops.copies import storage_order, stored
+from ..transforms.trees import branches, flatten
+from .gradients import Reliance, Shadow, state_of
 from .lifting import Lifter, Lifts, layout
 from .pins import Pin, Pins
-from .plan import needed
 from .program import Program
 from .source import Source, indented
 from .trace import Trace, Untraceable
@@ -62,9 +70,10 @@ class Entry:
     """One trace. `compile` gives `run(args, keywords)`: the result, or MISS or EAGER with nothing changed."""
 
     def __init__(self, lifts: Lifts, computes_all: bool) -> None:
-        self.source, self.trace = Source(), Trace(computes_all)
+        self.source, self.trace = Source(), Trace(current.get().records, computes_all)
         self.source.namespace |= {"MISS": MISS, "EAGER": EAGER, "isfinite": math.isfinite}
-        self.source.namespace |= {"Node": Node, "wrap": wrap, "released": released, "clock": clock}
+        self.source.namespace |= {"leaf": leaf, "wrap": wrap, "released": released}
+        self.source.namespace |= {"node_of": RECORDING.node_of, "state_of": state_of, "lock": lock}
         self.pins = Pins(self.source)
         self.lifter = Lifter(self.trace, self.source, self.pins, lifts)
         self.changed: list[Pin] = []
@@ -82,8 +91,7 @@ class Entry:
         streams = [(g, _random_state(g)) for g in (np.random, random, *self.pins.generators)]
         try:
             try:
-                with recording(is_recording(), self.trace), np.errstate(all="ignore"):
-                    self.result = f(*args, **keywords)
+                self._call(f, args, keywords)
             finally:
                 self.changed = [pin for pin in self.pins.all if not self._holds(pin)]
                 drawn = [(g, state) for g, state in streams if _listed(state) != _listed(_random_state(g))]
@@ -99,6 +107,14 @@ class Entry:
         except BaseException:
             self.undo()
             raise
+
+    def _call(self, f: Function, args: Sequence[Value], keywords: dict[str, Value]) -> None:
+        with lock, current.using(self.trace), np.errstate(all="ignore"):
+            try:
+                self.result = f(*args, **keywords)
+            finally:
+                for shadow in self.trace.shadows.values():
+                    shadow.restore()
 
     def _holds(self, pin: Pin) -> bool:
         try:
@@ -116,43 +132,50 @@ class Entry:
         self.leaves = flatten(self.result)[0]
         if any(hasattr(x, "__dict__") and holds_tensor(list(vars(x).values())) for x in self.leaves):
             raise Untraceable("it returns tensors inside an object (return a tuple or a dict)")
-        self.returned = {
-            i: trace.node_of(x)
-            for i, x in enumerate(self.leaves)
-            if type(x) is Tensor and not (x._node.serial < trace.start and x.is_parameter)
-        }
-        has_differentiated = any(ref() for n in trace.held.values() if n.needs for ref, _, _ in n.note.losses)
-        for node in self.returned.values() if is_recording() and not has_differentiated else ():
-            if node.needs and not (node.note and node.note.spent) and self._is_open(node):
-                raise Untraceable(
-                    "it returns a tensor that may be differentiated later (compile mg.value_and_grad(f) "
-                    "or the whole step, or call it under mg.no_grad())"
-                )
+        with current.using(trace), np.errstate(all="ignore"):
+            self.returned = {
+                i: trace.node_of(x)
+                for i, x in enumerate(self.leaves)
+                if type(x) is Tensor and not (x._node.serial < trace.start and x.is_parameter)
+            }
+            self.grads = {t: self._new_gradient(s) for t, s in trace.shadows.items() if self._has_new_gradient(s)}
+        has_differentiated = any(root() for s in trace.shadows.values() for root, _, _ in s.history.losses)
+        if trace.records and not has_differentiated and any(map(self._is_open, self.returned.values())):
+            raise Untraceable(
+                "it returns a tensor that may be differentiated later (compile mg.value_and_grad(f) "
+                "or the whole step, or call it under mg.no_grad())"
+            )
         self.written = {t: node for t, node in trace.now.items() if node is not trace.held[t]}
-        self.grads = {
-            t: g
-            for t, before in trace.gradients.items()
-            if (g := trace.held[t].note.grad) is not before or g is not None and g._node not in trace.inputs
-        }
+        if any(t._view is not None and t._view.base in self.written for t in trace.held):
+            raise Untraceable("it writes to a tensor, and uses a view of it that was taken outside")
         self.overwritten = {name: t._node for name, t, first in self.lifter.arrays if t._node is not first}
         self.outputs = [*self.returned.values(), *self.written.values(), *self.overwritten.values()]
-        self.outputs += [
-            g._node if type(g) is Tensor else Tensor(g)._node for g in self.grads.values() if g is not None
-        ]
+        self.outputs += [node for node in self.grads.values() if node is not None]
         with np.errstate(all="ignore"):
             self.steps, self.inputs = trace.plan(self.outputs)
 
+    @staticmethod
+    def _has_new_gradient(shadow: Shadow) -> bool:
+        if shadow.reliance is Reliance.NONE or shadow.grad is not shadow.first_grad:
+            return True
+        return shadow.grad is not None and shadow.grad._node is not shadow.first_node
+
+    def _new_gradient(self, shadow: Shadow) -> Node | None:
+        return None if shadow.grad is None else self.trace.node_of(Tensor(shadow.grad))
+
     def _is_open(self, node: Node) -> bool:
-        """Whether a result depends on a real parameter."""
-        graph = ancestors([node], lambda n: n if n.needs else leaf(None))
-        return any(n.needs and n in self.trace.inputs for n in graph)
+        """Whether a result may be differentiated later, for a real parameter."""
+        if not node.requires_grad or SETTLED.of(node):
+            return False
+        graph = ancestors([node], lambda n: n.parents if n.requires_grad else ())
+        return any(n.requires_grad and n in self.trace.inputs for n in graph)
 
     def fingerprint(self) -> list[Any]:
         steps = needed(self.steps)
         number = {step: i for i, step in enumerate(steps)}
         return [
             (
-                s.op and s.op.name,
+                s.op.name,
                 [number.get(a) if type(a) is type(s) else repr(a) for a in s.args],
                 s.value is None or s.value.tobytes(),
             )
@@ -166,32 +189,26 @@ class Entry:
         lines += [f"if not ({' and '.join(pins[i : i + 4])}): return MISS" for i in range(0, len(pins), 4)]
         for i, (t, node) in enumerate(trace.held.items()):
             local = lifter.tensors.get(t)
-            lines += [f"t{i} = {local or name(t)}", f"n{i} = t{i}._node; h{i} = n{i}.value"]
-            trace.inputs[node].expression, real = f"h{i}", t._node
+            lines.append(f"t{i} = {local or name(t)}")
+            if t in trace.shadows or t in self.written:
+                lines.append(f"n{i} = t{i}._node; h{i} = n{i}.value")
+            else:
+                lines.append(f"n{i} = t{i}._node if t{i}._view is None else node_of(t{i}); h{i} = n{i}.value")
+                if self.written:
+                    lines.append(f"if t{i}._view is not None and t{i}._view.base in {name(self.written)}: return EAGER")
+            trace.inputs[node].expression = f"h{i}"
             checks = [
-                layout(self.source, f"h{i}", real.value),
-                f"n{i}.note is {name(real.note)}" if node.needs else f"not n{i}.needs",
+                layout(self.source, f"h{i}", RECORDING.node_of(t).value),
+                f"n{i}.requires_grad is {node.requires_grad}",
             ]
+            if t in trace.shadows:
+                checks += [f"n{i}.parameter is {name(trace.shadows[t].real)}", *self._gradient_checks(trace.shadows[t])]
+            elif t in self.written:
+                checks.append(f"n{i}.parameter is None")
             if local and t in self.written:
                 checks.append(f"t{i} is {name(t)}")
-            elif local and not node.needs:
-                checks += [
-                    f"t{i} is not {name(other)}"
-                    for other in self.written
-                    if not other.is_parameter and other.shape == t.shape
-                ]
-            if node.needs:
-                variable, before = name(real.note), trace.gradients[t]
-                checks.append(
-                    f"{variable}.grad is {'' if before is None else 'not '}None "
-                    f"and {variable}.changed is {real.note.changed} and {variable}.applied is {real.note.applied}"
-                )
-                if (
-                    before is not None
-                    and (first := next(n for n in trace.inputs if n.serial > node.serial)) in self.inputs
-                ):
-                    trace.inputs[first].expression = f"{variable}.grad"
-                    checks.append(layout(self.source, f"{variable}.grad", real.note.grad))
+            elif local and not node.requires_grad:
+                checks += [f"t{i} is not {name(other)}" for other in self.written if other.shape == t.shape]
             lines.append(f"if not ({' and '.join(checks)}): return MISS")
         for local in self.overwritten:
             lines += [
@@ -201,30 +218,47 @@ class Entry:
             ]
         return lines
 
-    def _commit(self, values: list[str]) -> list[str]:
-        trace, name, lines = self.trace, self.source.name, []
-        returned, remaining = values[: len(self.returned)], iter(values[len(self.returned) :])
-        for t, node in self.written.items():
-            note = name(t._node.note if t._node.op is None else None)
-            lines += [f"{note}.updated_at = clock()"] * node.needs + [
-                f"{name(t)}._node = Node(None, (), (), {next(remaining)}, {node.needs}, {note})"
+    def _gradient_checks(self, shadow: Shadow) -> list[str]:
+        parameter, ledger = self.source.name(shadow.real), self.source.name(shadow.ledger)
+        if shadow.reliance is Reliance.FRESH_START:
+            return [
+                f"({ledger}.spent_at or {parameter}.grad is None)",
+                f"({ledger}.is_zeroed and not {ledger}.spent_at) is {shadow.starts_zeroed}",
             ]
+        if shadow.reliance is not Reliance.ALL:
+            return []
+        checks = [f"state_of({parameter}) == {self.source.name(shadow.first_state)}"]
+        if shadow.first_node in self.inputs:
+            self.trace.inputs[shadow.first_node].expression = f"{parameter}.grad"
+            checks.append(layout(self.source, f"{parameter}.grad", shadow.real.grad))
+        return checks
+
+    def _write(self, t: Handle, value: str) -> list[str]:
+        name, old = self.source.name, t._node
+        order = storage_order(old.value)
+        if order != tuple(range(t.ndim)):
+            value = f"{name(stored.forward)}({value}, {order})"
+        elif t.ndim > 1:
+            value = f"{name(np.ascontiguousarray)}({value})"
+        if t in self.trace.shadows:
+            return [f"{name(t)}._node = leaf({value}, {old.requires_grad}, {name(self.trace.shadows[t].real)})"]
+        lines = [f"{name(t)}._node = leaf({value})"]
+        if name_of(old) is not None:
+            lines.append(f"{name(set_name)}({name(t)}._node, {name(name_of(old))})")
+        return lines
+
+    def _commit(self, values: list[str]) -> list[str]:
+        trace, name = self.trace, self.source.name
+        returned, remaining = values[: len(self.returned)], iter(values[len(self.returned) :])
+        lines = [f"{name(entry)}({', '.join(map(name, args))})" for entry, args in trace.entries]
+        for t in self.written:
+            lines += self._write(t, next(remaining))
         lines += [f"{local}[...] = {next(remaining)}" for local in self.overwritten]
-        for t in trace.gradients:
-            shadow, variable = trace.held[t].note, name(t._node.note)
-            if t in self.grads:
-                lines.append(
-                    f"{variable}.grad = "
-                    + (
-                        "None"
-                        if self.grads[t] is None
-                        else next(remaining)
-                        if t.ndim
-                        else f"np.array({next(remaining)})"
-                    )
-                )
-            if (shadow.changed, shadow.applied) != (t._node.note.changed, t._node.note.applied):
-                lines.append(f"{variable}.changed, {variable}.applied = {shadow.changed}, {shadow.applied}")
+        for t, node in self.grads.items():
+            value = "None" if node is None else next(remaining)
+            if node is not None and not t.ndim:
+                value = f"np.array({value})"
+            lines.append(f"{name(trace.shadows[t].real)}.grad = {value}")
         lines += [f"{name(effect)}()" for effect in trace.effects]
         plain, results = trace.plain_results(list(self.returned.values())), dict(zip(self.returned, returned))
         parts = []
@@ -234,26 +268,20 @@ class Entry:
             elif (node := self.returned[i]) in plain:
                 parts.append(f"np.array({results[i]})" if node in trace.zero_dimensional else results[i])
             else:
-                parts.append(
-                    f"wrap(released({results[i]}))" if node.needs else f"wrap(Node(None, (), (), {results[i]}, False))"
-                )
+                parts.append(f"wrap(released({results[i]}))" if node.requires_grad else f"wrap(leaf({results[i]}))")
         return [*lines, f"return {self._spelled(self.result, iter(parts))}"]
 
-    def _spelled(self, tree: Any, parts: Any) -> str:
+    def _spelled(self, tree: Any, leaves: Iterator[str]) -> str:
+        parts = branches(tree)
+        if parts is None:
+            return next(leaves)
+        items = {self.source.name(key): self._spelled(part, leaves) for key, part in parts.items()}
         if isinstance(tree, dict):
-            return (
-                "{"
-                + ", ".join(f"{self.source.name(key)}: {self._spelled(item, parts)}" for key, item in tree.items())
-                + "}"
-            )
-        if not isinstance(tree, list | tuple):
-            return next(parts)  # type: ignore[no-any-return]
-        items = "".join(self._spelled(item, parts) + ", " for item in tree)
-        return (
-            f"[{items}]"
-            if isinstance(tree, list)
-            else f"{self.source.name(type(tree)) * hasattr(tree, '_make')}({items})"
-        )
+            return "{" + ", ".join(f"{key}: {item}" for key, item in items.items()) + "}"
+        listed = "".join(item + ", " for item in items.values())
+        if isinstance(tree, list):
+            return f"[{listed}]"
+        return f"{self.source.name(type(tree))}({listed})" if hasattr(tree, "_make") else f"({listed})"
 
     def compile(self, native: bool) -> tuple[Function, str]:
         name, checks = self.source.name, self._checks()
@@ -273,7 +301,7 @@ class Entry:
                 )
             elif given.generator:
                 fetch.append(str(expression))
-        *values, alarm = map(program.name, program.results)
+        *values, guard = map(program.name, program.results)
         body = ["with np.errstate(all='ignore'):", *indented(program.lines)] if program.uses_numpy else program.lines
         lines = [
             "try:",
@@ -285,11 +313,13 @@ class Entry:
         lines += [
             "try:",
             *indented(body),
-            f"    failed = not isfinite({alarm})",
+            f"    failed = not isfinite({guard})",
             "except Exception:",
             "    failed = True",
         ]
         lines += ["if failed:", *indented(rewind), "    return EAGER", *self._commit(values)]
+        if any(self.trace.shadows[t].reliance is not Reliance.NONE and t not in self.written for t in self.grads):
+            lines = ["with lock:", *indented(lines)]  # It adds to gradients, as other threads may.
         run, text = self.source.define("run", "args, keywords", lines)
         return run, "\n".join([text, *program.parts])
 

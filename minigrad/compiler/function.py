@@ -7,14 +7,14 @@ from importlib.util import find_spec
 from types import MethodType
 from typing import Any
 
-from ..diagnostics import warn
-from ..node import is_recording, mode
-from ..ops.base import Function, Value
-from ..tensor import Tensor
-from ..trees import flatten
+from ..core.op import Function, Value
+from ..eager.interpreter import current
+from ..eager.sites import warn
+from ..eager.tensor import Tensor
+from ..transforms.trees import flatten
 from .entry import EAGER, MISS, Entry, Tally
 from .lifting import Lifts
-from .trace import TracedBranchError, TracedValueError, Untraceable
+from .trace import NeedsValues, TracedBranchError, TracedValueError, Untraceable
 
 MAX_CASES = 32
 _UNREPEATABLE = ("default_rng", "RandomState", "Generator", "time", "perf_counter")
@@ -43,9 +43,9 @@ class Compiled:
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Value, **keywords: Value) -> Any:
-        now = mode()
-        if now is None or now.tape is None:
-            for run in self._cases[now is None]:
+        interpreter = current.get()
+        if interpreter.has_values:
+            for run in self._cases[interpreter.records]:
                 result = run(args, keywords)
                 if result is not MISS:
                     break
@@ -78,11 +78,11 @@ class Compiled:
         result = self._uncompiled(*args, **keywords)  # If the call itself is at fault, it raises here as it should.
         self.source = f"# This function runs eagerly, because {reason}."
         warn(f"jit runs this function eagerly, because {reason}", RuntimeWarning)
-        self._cases[is_recording()] = [*self._cases[is_recording()], lambda args, keywords: EAGER]
+        self._cases[current.get().records] = [*self._cases[current.get().records], lambda args, keywords: EAGER]
         return result
 
     def _remember(self, run: Function) -> None:
-        self._cases[is_recording()] = [run, *self._cases[is_recording()][: MAX_CASES - 1]]
+        self._cases[current.get().records] = [run, *self._cases[current.get().records][: MAX_CASES - 1]]
 
     def _traced(self, args: tuple[Value, ...], keywords: dict[str, Value]) -> Entry:
         """Trace with stand-ins for all that can have one. Code that cannot bear them gets more of the real things."""
@@ -92,6 +92,8 @@ class Compiled:
             try:
                 entry.record(self._uncompiled, args, keywords)
                 break
+            except NeedsValues:
+                computes_all = True
             except Exception as error:
                 used, is_ours = entry.lifter.used, isinstance(error, Untraceable | TracedValueError)
                 if used == Lifts.ALL or used == Lifts.ARGUMENTS and not isinstance(error, TracedBranchError):

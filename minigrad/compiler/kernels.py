@@ -5,15 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.arithmetic import astype
-from ..ops.base import Shape, Value
+from ..core.op import Shape, Value
+from ..graph.expression import COPY, SCATTER_ALL, Step, base_of
+from ..ops.arithmetic import add, divide, multiply, subtract
+from ..ops.copies import astype
+from ..ops.discrete import LOGIC
 from ..ops.joining import joined, stacked
 from ..ops.products import matmul
 from ..ops.reductions import largest, smallest, summed
+from ..ops.selection import absolute, choose, gate, maximum, minimum
 from ..ops.shapes import reshaped
 from . import native
-from .loops import ARRAYS, CONSTANTS, EXPRESSIONS, LOGIC, ROW_COUNT, SCRATCH, Place, Store, dense, kind, nest
-from .plan import COPY, SCATTER_ALL, Step, base_of, narrow_shapes
+from .loops import ARRAYS, CONSTANTS, ROW_COUNT, SCRATCH, Place, Store, dense, kind, nest
+from .plan import narrow_shapes
 from .rows import ROWS, SCATTERED, SUMMED, Block, Job
 
 _MAX_FUSED = 64  # Steps in one loop. Scalars need no vector registers, and may be many more.
@@ -29,15 +33,11 @@ def has(step: Step) -> bool:
         return False
     if step.is_view or op in (ROWS, COPY, reshaped):
         return True
-    if op is not SCATTER_ALL and not op.is_builtin:
-        return False
-    if op.name in LOGIC:
+    if op in LOGIC:
         return all(type(x) is Step and x.dtype == np.bool_ for x in step.args)
-    if op.name in EXPRESSIONS:
+    if op.scalar is not None and op.is_builtin:
         return (
-            step.dtype.kind == "f"
-            or step.dtype.kind == "b"
-            and op.name not in ("add", "multiply", "maximum", "minimum", "absolute")
+            step.dtype.kind == "f" or step.dtype.kind == "b" and op not in (add, multiply, maximum, minimum, absolute)
         )
     if op is matmul:
         return max(len(x.shape) for x in values) < 3 and all(
@@ -67,7 +67,7 @@ class _Group:
 
 
 def _is_entrywise(step: Step) -> bool:
-    return step.op.kind == "elementwise" or step.op is astype
+    return step.op.kind == "elementwise"
 
 
 def _holder(step: Step) -> Step:
@@ -246,18 +246,18 @@ class Kernel:
                 )
                 stores.append(Store(operand(x, step.dtype), place, step.op.name, self._clear(step)))
                 continue
-            name, args = step.op.name, step.args[: 1 if step.op is astype else None]
-            compared = step.dtype.kind == "b" and name not in ("where", "gate", "astype")
+            op, args = step.op, step.args[: 1 if step.op is astype else None]
+            compared = step.dtype.kind == "b" and op not in (choose, gate, astype)
             dtypes = [
                 np.result_type(*[x.dtype if type(x) is Step else x for x in args]) if compared else step.dtype
             ] * len(args)
             if compared and dtypes[0].kind in "iu":
                 dtypes = [np.dtype(np.int64)] * len(args)
-            if name in ("where", "gate"):
-                dtypes[name == "gate"] = np.dtype(bool)
-            expression = (EXPRESSIONS.get(name) or LOGIC[name]).format(*map(operand, args, dtypes))
+            if op in (choose, gate):
+                dtypes[1 if op is gate else 0] = np.dtype(bool)
+            expression = str(op.scalar).format(*map(operand, args, dtypes))
             names[step] = f"v{len(names)}"
-            is_exact = name in ("add", "subtract", "multiply", "divide", "where", "maximum", "minimum") or compared
+            is_exact = op in (add, subtract, multiply, divide, choose, maximum, minimum) or compared
             body.append(f"{names[step]} = {expression if is_exact else f'{kind(step.dtype)}({expression})'}")
             if step in self._stored or step in self._places:
                 stores.append(Store(names[step], self._place(step).stretched(step.shape, shape)))

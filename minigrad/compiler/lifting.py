@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..node import Node
-from ..tensor import Tensor
+from ..core.node import Node
+from ..eager.data import Data
+from ..eager.handle import Handle
+from ..eager.tensor import Tensor
 from ..transforms import Transformed
+from ..transforms.trees import branches, rebuilt
 from .pins import Pins, instructions, is_filled
 from .source import Source
 from .trace import Trace, Untraceable
@@ -34,7 +37,7 @@ def layout(source: Source, expression: str, value: Any) -> str:
 
 
 def _is_array(value: Any) -> bool:
-    return type(value) in (np.ndarray, np.memmap) and value.dtype.kind in "fiub"
+    return type(value) in (np.ndarray, np.memmap, Data) and value.dtype.kind in "fiub"
 
 
 def _is_number(value: Any) -> bool:
@@ -70,7 +73,7 @@ class Lifter:
         self.trace, self.source, self.pins, self.lifts = trace, source, pins, lifts
         self.lines: list[str] = []  # They fetch the inputs, and return MISS if one is of another kind than before.
         self.arrays: list[tuple[str, Tensor, Node]] = []  # Each array's local name, stand-in and first node.
-        self.tensors: dict[Tensor, str] = {}
+        self.tensors: dict[Handle, str] = {}
         self.used = Lifts.ARRAYS  # The most that this function gave occasion to lift.
         self._lifted: dict[int, tuple[str, Any]] = {}
         self._originals: dict[int, Any] = {}
@@ -96,13 +99,13 @@ class Lifter:
         if hasattr(value, "iloc") or hasattr(value, "tocsr") or isinstance(value, np.ndarray):
             raise Untraceable(f"it is given a {type(value).__name__} (pass a plain array of numbers)")
         if type(value) in (list, tuple, dict) or isinstance(value, tuple) and hasattr(value, "_make"):
-            is_dict = type(value) is dict
-            keys = list(value) if is_dict else range(len(value))
-            self.require(
-                f"{same_type} and " + (f"list({local}) == {name(keys)}" if is_dict else f"len({local}) == {len(keys)}")
+            parts = branches(value) or {}
+            same_keys = (
+                f"list({local}) == {name(list(parts))}" if type(value) is dict else f"len({local}) == {len(parts)}"
             )
-            items = [self.argument(f"{local}[{name(key)}]", value[key]) for key in keys]
-            twin = dict(zip(keys, items)) if is_dict else getattr(type(value), "_make", type(value))(items)
+            self.require(f"{same_type} and {same_keys}")
+            items = [self.argument(f"{local}[{name(key)}]", part) for key, part in parts.items()]
+            twin = rebuilt(type(value), dict(zip(parts, items)))
             self._copies.append((twin, items))
             return twin
         self.require(self.pins.same(local, value))
@@ -111,15 +114,16 @@ class Lifter:
 
     def _stand_in(self, local: str, value: Any) -> Tensor:
         self.require(layout(self.source, local, value))
-        is_mapped = type(value) is np.memmap
-        twin = self.trace.plain(
+        is_mapped = type(value) in (np.memmap, Data)
+        twin = self.trace.stand_in(
             np.asarray(value) if is_mapped else value, expression=f"np.asarray({local})" if is_mapped else local
         )
         self._originals[id(twin)], self._lifted[id(value)] = value, (local, twin)
         if _is_array(value):
             self.arrays.append((local, twin, twin._node))
         else:
-            twin._node.note.is_number, self.used = True, max(self.used, Lifts.ARGUMENTS)
+            self.trace.number_inputs.add(twin._node)
+            self.used = max(self.used, Lifts.ARGUMENTS)
         return twin
 
     def _real(self, x: Any) -> Any:

@@ -5,38 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ops.base import Shape
-from ..ops.indexing import gather
-from ..ops.shapes import permuted, spread
+from ..core.op import Shape
+from ..graph.expression import Step
+from ..ops.arithmetic import add
+from ..ops.indexing import gather, spelled_out
+from ..ops.selection import maximum, minimum
+from ..ops.shapes import broadcast, permuted
 from .native import POINTERS
-from .plan import Step
 from .rows import Block
 from .source import indented
 
 SCRATCH, CONSTANTS, OPERANDS, ROW_COUNT, ARRAYS = range(5)
 _NEUTRAL = {"sum": "0", "max": "-math.inf", "min": "math.inf"}
-_COMBINE = {
-    "sum": "{0} + {1}",
-    "max": "select(({0} > {1}) | ({0} != {0}), {0}, {1})",
-    "min": "select(({0} < {1}) | ({0} != {0}), {0}, {1})",
-}
-EXPRESSIONS = {
-    "add": _COMBINE["sum"], "maximum": _COMBINE["max"], "minimum": _COMBINE["min"],
-    "subtract": "{0} - {1}", "multiply": "{0} * {1}", "divide": "{0} / {1}", "power": "{0} ** {1}",
-    "absolute": "abs({0})", "copy": "{0}", "astype": "{0}",
-    "where": "select({0}, {1}, {2})", "gate": "select({1}, {0}, 0)",
-    "sign": "select({0} > 0, 1.0, select({0} < 0, -1.0, {0} * 0))",
-    "less": "{0} < {1}", "less_equal": "{0} <= {1}", "greater": "{0} > {1}", "greater_equal": "{0} >= {1}",
-    "equal": "{0} == {1}", "not_equal": "{0} != {1}", "isnan": "{0} != {0}", "isfinite": "abs({0}) < math.inf",
-    "erf": "math.erf({0})", "erfc": "math.erfc({0})", "gammaln": "math.lgamma({0})",
-    **{name: f"{name}(np.float64({{0}}))" for name in ("exp", "expm1", "log", "log1p", "tanh")},
-    **{name: f"np.{name}({{0}})" for name in ("sqrt", "floor", "ceil", "log2", "log10")},
-    **{name: f"np.{name}({{0}})" for name in ("sin", "cos", "tan", "arctan", "sinh", "cosh")},
-}  # fmt: skip
-LOGIC = {
-    "logical_and": "{0} & {1}", "bitwise_and": "{0} & {1}", "logical_or": "{0} | {1}", "bitwise_or": "{0} | {1}",
-    "logical_not": "not {0}", "invert": "not {0}",
-}  # fmt: skip
+_COMBINE = {"sum": str(add.scalar), "max": str(maximum.scalar), "min": str(minimum.scalar)}
 
 
 class Place(NamedTuple):
@@ -53,10 +34,8 @@ class Place(NamedTuple):
         return self._replace(strides=(*[0] * (len(shape) - len(own)), *strides))
 
     def indexed(self, shape: Shape, key: tuple[Any, ...]) -> "Place":
-        used = sum(part is not None and part is not ... for part in key)
-        at = next((i for i, part in enumerate(key) if part is ...), len(key))
         axes, offset, strides = iter(zip(shape, self.strides)), self.offset, []
-        for part in (*key[:at], *[slice(None)] * (len(shape) - used), *key[at + 1 :]):
+        for part in spelled_out(key, len(shape)):
             n, stride = (1, 0) if part is None else next(axes)
             picked = range(n)[slice(None) if part is None else part]
             offset += stride * (picked.start if type(picked) is range else picked)
@@ -69,7 +48,7 @@ class Place(NamedTuple):
             return self.indexed(before, view.args[1])
         if view.op is permuted:
             return self._replace(strides=tuple(self.strides[i] for i in view.args[1]))
-        if view.op is spread:
+        if view.op is broadcast:
             return self.stretched(before, view.shape)
         long = iter([s for n, s in zip(before, self.strides) if n != 1])
         return self._replace(strides=tuple(0 if n == 1 else next(long) for n in view.shape))

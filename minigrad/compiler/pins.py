@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..node import SMALL_BYTES, checksum, is_frozen
-from ..tensor import Tensor
+from ..eager.snapshots import SMALL_BYTES, checksum, is_frozen
+from ..eager.tensor import Tensor
 from .source import Source
 from .trace import Untraceable
 

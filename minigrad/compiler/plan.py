@@ -1,347 +1,47 @@
-"""The plan: a traced computation as pure steps, simplified as it is built. Both back ends read it."""
+"""What the compiler adds to an expression graph: a guard on its results, and a choice of layouts."""
 
-import itertools
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
-from ..ops.arithmetic import add, astype, detach, divide, identity, multiply, negative, power, square, subtract
-from ..ops.base import OPS, Op, Shape, Value, shape_of
-from ..ops.indexing import ARRAY, add_at, gather, scatter
+from ..core.op import Op, Shape, Value
+from ..graph.expression import COPY, SCATTER_ALL, Step
+from ..graph.rewriting import Builder
+from ..ops.arithmetic import add, square
+from ..ops.axes import REDUCED, Flow
 from ..ops.parallel import SHORT_DOT
-from ..ops.products import matmul
-from ..ops.reductions import averaged, count, kept_shape, summed
-from ..ops.selection import absolute, choose, gate
-from ..ops.shapes import permuted, reshaped, spread
+from ..ops.reductions import summed
+from ..ops.selection import choose
 
 
-def _scatter_all(shape: Shape, keys: tuple[Any, ...], *parts: Value) -> Value:
-    total = np.zeros(shape, parts[0].dtype)
-    for key, part in zip(keys, parts):
-        add_at(total, part, key)
-    return total
+def _probe(x: Value) -> Value:
+    return np.vdot(x, x) if x.size <= SHORT_DOT else np.add.reduce(x, None)
 
 
-SCATTER_ALL = Op("scatter_all", _scatter_all)  # A sum of scatters by slices, in one array.
-COPY = Op("copy", lambda x: np.array(x, order="C"), kind="elementwise")
+# One number that is finite only if every entry is.
 PROBE = Op(
-    "probe", lambda x: np.vdot(x, x) if x.size <= SHORT_DOT else np.add.reduce(x, None)
-)  # Finite only if every entry is.
-_serials = itertools.count()
+    "probe",
+    _probe,
+    axes=lambda x: Flow((), [[REDUCED for _ in x.shape]]),
+    expansion=lambda x: summed(square(x), tuple(range(len(x.shape))), False),
+)
 
 
-class Step:
-    """One value of a plan: an input, a constant `value`, or `op` of steps and settings."""
-
-    __slots__ = ("op", "args", "shape", "dtype", "value", "strides", "serial", "exact")
-
-    def __init__(self, op: Any, args: tuple[Any, ...], shape: Shape, dtype: Any, value: Value = None) -> None:
-        self.op: Any = op
-        self.args, self.shape, self.dtype, self.value = args, shape, np.dtype(dtype), value
-        self.strides: Shape | None = None  # In entries, for an input whose layout is known.
-        self.exact = False  # It must round as typed.
-        self.serial = next(_serials)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def operands(self) -> list["Step"]:
-        return [arg for arg in self.args if type(arg) is Step]
-
-    @property
-    def is_view(self) -> bool:
-        """Whether the step only changes how its operand's memory is read."""
-        if self.op is reshaped:
-            return [n for n in self.shape if n != 1] == [n for n in self.args[0].shape if n != 1]
-        return (
-            self.op in (permuted, spread)
-            or self.op is gather
-            and len(self.args) == 2
-            and bool not in map(type, self.args[1])
-        )
-
-
-def needed(results: Iterable[Step]) -> list[Step]:
-    """The results and all that they need, in an order in which they can be computed."""
-    seen = set(results)
-    pending = list(seen)
-    while pending:
-        for operand in pending.pop().operands:
-            if operand not in seen:
-                seen.add(operand)
-                pending.append(operand)
-    return sorted(seen, key=lambda step: step.serial)
-
-
-def base_of(step: Step) -> Step:
-    while step.is_view:
-        step = step.args[0]
-    return step
+def guard(build: Builder, results: list[Step]) -> Step:
+    """One number that is finite only if all the results are, and all the builder's conditions hold."""
+    suspects = [build(choose, condition, 0.0, math.nan) for condition in build.conditions]
+    for result in results:
+        result = result.args[0] if result.op is COPY else result
+        suspects += result.operands if result.op is SCATTER_ALL else [result]
+    total = build.constant(0.0)
+    for step in dict.fromkeys(suspects):
+        if step.dtype.kind == "f" and step.size:
+            total = build(add, total, build(PROBE, step, like=step.dtype.type(0)) if step.shape else step)
+    return total
 
 
 def narrow_shapes(steps: Iterable[Step]) -> set[Shape]:
     """The shapes that are reduced along a short last axis. They run faster stored column by column."""
     reduced = [s.args[0].shape for s in steps if s.op.kind in ("reduction", "along") and s.args[1] == (1,)]
     return {shape for shape in reduced if len(shape) == 2 and shape[1] <= 24 and shape[1] < shape[0]}
-
-
-def stand_in(shape: Shape, dtype: Any) -> Value:
-    """An array of this shape that takes no memory."""
-    entry = np.dtype(dtype).type(0.5)
-    return np.broadcast_to(entry, shape) if shape else entry
-
-
-def infer(op: Op, args: Value) -> tuple[Shape, Any] | None:
-    """The shape and dtype of a common op's result, without computing it."""
-    shapes = [shape_of(arg) for arg in args]
-    if op.kind == "elementwise" or op is astype:
-        shape = np.broadcast_shapes(*shapes[: 1 if op is astype else None])
-    elif op.kind == "along":
-        shape = shapes[0]
-    elif op.kind == "reduction":
-        shape = (
-            kept_shape(shapes[0], args[1]) if args[2] else tuple(n for i, n in enumerate(shapes[0]) if i not in args[1])
-        )
-    elif op is matmul and 0 < len(shapes[0]) < 3 > len(shapes[1]) > 0 and shapes[0][-1] == shapes[1][0]:
-        shape = shapes[0][:-1] + shapes[1][1:]
-    elif op is scatter:
-        return args[1], args[0].dtype
-    else:
-        return None
-    tiny = [
-        np.ones((1,) * len(s), a.dtype)[()] if type(a) is Step or isinstance(a, np.ndarray) else a
-        for a, s in zip(args, shapes)
-    ]
-    return shape, op.forward(*tiny).dtype
-
-
-def _key(arg: Value) -> Any:
-    if type(arg) is tuple:
-        return tuple(map(_key, arg))
-    return (type(arg), repr(arg)) if isinstance(arg, int | float | slice | np.generic) else arg
-
-
-def _is_number(x: Value) -> bool:
-    return type(x) in (int, float)
-
-
-def _scaled(x: Value) -> tuple[Value, float]:
-    """(y, c) such that x = y * c. Only a moderate c is moved about, so that nothing overflows or underflows for it."""
-    if (
-        type(x) is Step
-        and x.op is multiply
-        and _is_number(c := x.args[1])
-        and 1e-9 < abs(c) < 1e9
-        and x.args[0].dtype == x.dtype
-    ):
-        return x.args[0], c
-    return x, 1
-
-
-class Builder:
-    """Makes steps. It folds constants, reuses a step that exists, and applies the algebra below."""
-
-    def __init__(self) -> None:
-        self._made: dict[Any, Step] = {}
-        self.conditions: list[Step] = []  # What the plan assumes. If one is false, the call runs eagerly.
-
-    def constant(self, value: Value) -> Step:
-        value = np.asarray(value)
-        if value.size > 1 and (
-            not any(value.strides) or value.flat[0] == value.flat[-1] and np.all(value == value.flat[0])
-        ):
-            return self(spread, self.constant(value.flat[0]), value.shape)
-        key = value.dtype, value.shape, value.tobytes() if value.size <= 4096 else id(value)
-        if key not in self._made:
-            self._made[key] = Step(None, (), value.shape, value.dtype, value[()])
-        return self._made[key]
-
-    def __call__(self, op: Op, *args: Value, like: Value = None, exact: bool = False) -> Step:
-        """The step for `op(*args)`. `like` has its shape and dtype, if they are known."""
-        if like is None:
-            found = infer(op, args)
-            like = (
-                stand_in(*found)
-                if found
-                else op.forward(*[stand_in(a.shape, a.dtype) if type(a) is Step else a for a in args])
-            )
-        shape, dtype = like.shape, like.dtype
-        operands = [arg for arg in args if type(arg) is Step]
-        is_pure = op.is_builtin or not op.rules
-        if is_pure and op not in (spread, COPY) and all(x.value is not None for x in operands):
-            return self.constant(op.forward(*[arg.value if type(arg) is Step else arg for arg in args]))
-        if (op.kind == "elementwise" or op is astype) and op is not COPY:
-            if any(x.op is spread for x in operands):
-                narrow = self(
-                    op, *[arg.args[0] if type(arg) is Step and arg.op is spread else arg for arg in args], exact=exact
-                )
-                return self(spread, narrow, shape, like=like)
-            if len(operands) > 1 and dtype.kind == "f" and any(x.value is None and x.dtype == dtype for x in operands):
-                args = tuple(
-                    float(a.value)
-                    if type(a) is Step and a.value is not None and not a.shape and a.dtype == dtype
-                    else a
-                    for a in args
-                )
-        if exact and op is averaged and dtype.char in "fd":
-            total = self(summed, self(astype, args[0], dtype), *args[1:], exact=True)
-            return self(divide, total, count(args[0].shape, args[1]), exact=True)
-        applies = dtype.char in "fd" or op.kind not in ("elementwise", "reduction") or op in (identity, detach)
-        rule = _RULES.get(op) if applies and not (exact and op in _REORDERING) else None
-        simpler = rule and rule(self, like, *args)
-        if type(simpler) is Step and simpler.dtype == dtype and simpler.shape == shape:
-            return simpler
-        key = op, _key(args), None if is_pure and op is not COPY else object()
-        if key not in self._made:
-            self._made[key] = Step(op, args, shape, dtype)
-        self._made[key].exact |= exact
-        return self._made[key]
-
-    def _same(self, like: Value, x: Step, *_: Value) -> Step:
-        return x
-
-    def _multiply(self, like: Value, x: Value, y: Value) -> Value:
-        if _is_number(x):
-            return self(multiply, y, x, like=like)
-        (x, a), (y, b) = _scaled(x), _scaled(y)
-        if _is_number(y):
-            return x if y * a == 1 else self(multiply, x, y * a, like=like) if a != 1 else None
-        return None if a == b == 1 else self(multiply, self(multiply, x, y, like=like), a * b, like=like)
-
-    def _divide(self, like: Value, x: Value, y: Value) -> Value:
-        if _is_number(y):
-            return self(multiply, x, 1 / y, like=like) if 1e-30 < abs(y) < 1e30 and x.dtype == like.dtype else None
-        if y.size * 8 <= like.size and y.dtype == like.dtype:  # A few divisions, and many quicker multiplications.
-            return self(multiply, x, self(divide, 1.0, y), like=like)
-        x, a = _scaled(x)
-        return None if a == 1 else self(multiply, self(divide, x, y, like=like), a, like=like)
-
-    def _add(self, like: Value, x: Value, y: Value) -> Value:
-        if _is_number(x) or _is_number(y):
-            return y if x == 0 else x if y == 0 else None
-        if x.op is SCATTER_ALL and y.op is SCATTER_ALL and x.shape == y.shape and x.dtype == y.dtype:
-            return self(SCATTER_ALL, x.shape, x.args[1] + y.args[1], *x.args[2:], *y.args[2:], like=like)
-        if (
-            y.op is SCATTER_ALL
-            and x.op is add
-            and (inner := [a for a in x.operands if a.op is SCATTER_ALL and a.shape == y.shape])
-        ):
-            return self(add, x.args[x.args[0] is inner[0]], self(add, inner[0], y))
-        return self._combine(like, x, y, 1)
-
-    def _combine(self, like: Value, x: Value, y: Value, sign: int) -> Value:
-        """x + sign * y, with a common factor taken out."""
-        (x, a), (y, b) = _scaled(x), _scaled(y)
-        if a == b == 1 or abs(a) != abs(b) or _is_number(x) or _is_number(y):
-            return None
-        if a < 0 < b * sign:
-            return self(multiply, self(subtract, y, x, like=like), -a, like=like)
-        return self(multiply, self(add if a == b * sign else subtract, x, y, like=like), a, like=like)
-
-    def _power(self, like: Value, x: Value, y: Value) -> Value:
-        if not _is_number(y) or x.dtype != like.dtype:
-            return None
-        if y in (-4, -3, -2, -1):
-            return self(divide, 1.0, self(power, x, -y, like=like), like=like)
-        if y in (2, 3, 4, 5, 6):
-            half = self(power, x, y // 2, like=like)
-            return self(multiply, self(multiply, half, half), x) if y % 2 else self(multiply, half, half)
-        return x if y == 1 else self(OPS["sqrt"], x) if y == 0.5 else None
-
-    def _sum(self, like: Value, x: Step, axis: Shape, keepdims: bool) -> Value:
-        inner, a = _scaled(x)
-        if a != 1:
-            return self(multiply, self(summed, inner, axis, keepdims, like=like), a, like=like)
-        if x.op is summed and not like.shape and x.dtype == x.args[0].dtype:
-            return self(summed, x.args[0], tuple(range(len(x.args[0].shape))), False, like=like)
-        return None if axis else x
-
-    def _mean(self, like: Value, x: Step, axis: Shape, keepdims: bool) -> Value:
-        return self(divide, self(summed, self(astype, x, like.dtype), axis, keepdims), count(x.shape, axis))
-
-    def _matmul(self, like: Value, x: Step, y: Step) -> Value:
-        (u, a), (v, b) = (_scaled(side) if side.size >= like.size else (side, 1) for side in (x, y))
-        return None if a == b == 1 else self(multiply, self(matmul, u, v, like=like), a * b, like=like)
-
-    def _reshape(self, like: Value, x: Step, shape: Shape) -> Value:
-        if x.op is spread and not x.args[0].shape:
-            return self(spread, x.args[0], like.shape, like=like)
-        return x if x.shape == like.shape else self(reshaped, x, like.shape, like=like) if shape != like.shape else None
-
-    def _transpose(self, like: Value, x: Step, order: Shape) -> Value:
-        if x.op is permuted:
-            return self(permuted, x.args[0], tuple(x.args[1][i] for i in order), like=like)
-        return x if order == tuple(range(len(order))) else None
-
-    def _one_in_each_row(self, shape: Shape, key: Any, arrays: tuple[Step, ...]) -> Step | None:
-        """The mask for x[arange(n), labels]. As a comparison it fuses with its neighbours, where an index cannot."""
-        if (
-            key != (ARRAY, ARRAY)
-            or len(shape) != 2
-            or shape[1] > 64
-            or arrays[1].shape != shape[:1]
-            or arrays[1].dtype.kind != "i"
-        ):
-            return None
-        if not np.array_equal(arrays[0].value, np.arange(shape[0])):
-            return None
-        self.conditions += [self(OPS["greater_equal"], arrays[1], 0), self(OPS["less"], arrays[1], shape[1])]
-        return self(OPS["equal"], self(reshaped, arrays[1], (shape[0], 1)), self.constant(np.arange(shape[1])))
-
-    def _gather(self, like: Value, x: Step, key: Any, *arrays: Step) -> Value:
-        mask = self._one_in_each_row(x.shape, key, arrays)
-        return mask and self(summed, self(gate, x, mask), (1,), False)
-
-    def _scatter(self, like: Value, g: Step, shape: Shape, key: Any, *arrays: Step) -> Value:
-        if mask := self._one_in_each_row(shape, key, arrays):
-            return self(gate, self(reshaped, g, (shape[0], 1)), mask)
-        if arrays or bool in map(type, key):
-            return None
-        if all(part in (None, ..., slice(None)) for part in key):
-            return self(reshaped, g, shape)
-        return self(SCATTER_ALL, shape, (key,), g, like=like)
-
-    def alarm(self, results: list[Step]) -> Step:
-        """One number that is finite only if all the results are, and all the conditions hold."""
-        suspects = [self(choose, condition, 0.0, math.nan) for condition in self.conditions]
-        for result in results:
-            result = result.args[0] if result.op is COPY else result
-            suspects += result.operands if result.op is SCATTER_ALL else [result]
-        total = self.constant(0.0)
-        for step in dict.fromkeys(suspects):
-            if step.dtype.kind == "f" and step.size:
-                total = self(add, total, self(PROBE, step, like=step.dtype.type(0)) if step.shape else step)
-        return total
-
-    def fresh(self, results: list[Step]) -> list[Step]:
-        """The results, each in memory of its own."""
-        owned: list[Step] = []
-        for step in results:
-            shares = step.op is None or step.op.kind == "move" or step in owned
-            owned.append(self(COPY, step, like=step) if shares and step.shape else step)
-        return owned
-
-
-_REORDERING = (multiply, divide, add, subtract, summed, matmul)
-_RULES: dict[Op, Any] = {
-    **dict.fromkeys((identity, detach, astype, spread), Builder._same),
-    multiply: Builder._multiply,
-    divide: Builder._divide,
-    add: Builder._add,
-    subtract: lambda build, like, x, y: x if y == 0 else build._combine(like, x, y, -1),
-    negative: lambda build, like, x: build(multiply, x, -1, like=like),
-    absolute: lambda build, like, x: build(absolute, _scaled(x)[0], like=like) if _scaled(x)[1] == -1 else None,
-    square: lambda build, like, x: build(multiply, x, x, like=like),
-    power: Builder._power,
-    summed: Builder._sum,
-    averaged: Builder._mean,
-    matmul: Builder._matmul,
-    reshaped: Builder._reshape,
-    permuted: Builder._transpose,
-    gather: Builder._gather,
-    scatter: Builder._scatter,
-}

@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from ..core.op import Joint
+from ..graph.expansion import expand
+from ..graph.expression import COPY, SCATTER_ALL, Step, base_of, needed
 from ..ops.arithmetic import add, divide, multiply, subtract
 from ..ops.indexing import gather
 from ..ops.parallel import SHORT_DOT
 from ..ops.products import matmul
 from ..ops.reductions import summed
-from ..ops.shapes import permuted, reshaped, spread
-from .plan import COPY, PROBE, SCATTER_ALL, Step, base_of, narrow_shapes, needed
+from ..ops.shapes import broadcast, permuted, reshaped
+from .plan import PROBE, narrow_shapes
 from .rows import ROWS, SCATTERED, SUMMED, Block, Job, Stage, runner, stages
 from .source import Source, indented
 
@@ -31,12 +34,11 @@ class Program:
     def __init__(self, results: list[Step], source: Source, native: bool) -> None:
         self.source, self.lines, self.parts = source, [], []  # type: ignore[var-annotated]
         self._names: dict[Step, str] = {}
+        self._joints: dict[tuple[object, ...], str] = {}
         if native:
-            from .lowering import lower
-
-            results = lower(results)
+            results = expand(results)
         self.results = results
-        steps = [step for step in needed(results) if step.op]
+        steps = [step for step in needed(results) if not step.is_leaf]
         self.uses_numpy = False
         planned: list[Any] = stages(steps, set(results), _NATIVE_BLOCK) if native else _numpy_stages(steps, results)
         if native:
@@ -82,7 +84,7 @@ class Program:
             return self.source.name(x)
         if x.value is not None:
             return self.source.name(x.value, "c")
-        return self._names.setdefault(x, f"{'v' if x.op else 'x'}{len(self._names)}")
+        return self._names.setdefault(x, f"{'x' if x.is_leaf else 'v'}{len(self._names)}")
 
     def _expression(self, step: Step, spare: Step | None) -> str:
         op, args = step.op, [self.name(arg) for arg in step.args]
@@ -100,7 +102,7 @@ class Program:
             return f" {_OPERATORS[op]} ".join(args)
         if op is reshaped:
             return f"{args[0]}.reshape{shape}" if step.shape else f"{args[0]}.reshape(())"
-        if op is spread:
+        if op is broadcast:
             return f"np.broadcast_to({args[0]}, {shape})"
         if op is permuted:
             return f"{args[0]}.transpose{args[1]}"
@@ -119,8 +121,18 @@ class Program:
             return f"np.add.reduce({args[0]}, {args[1]}, None, None, {args[2]})"
         if op is PROBE and len(step.args[0].shape) == 1 and step.args[0].size <= SHORT_DOT:
             return f"{args[0]}.dot({args[0]})"
+        if op.joint is not None:
+            return f"{self._joint(op.joint, args)}[{op.joint.results.index(op)}]"
         is_ours = op.is_builtin or op in (COPY, PROBE, SCATTER_ALL)
         return f"{self.source.name(op.ufunc or op.forward, op.name + '_' if is_ours else 'f')}({', '.join(args)})"
+
+    def _joint(self, joint: Joint, args: list[str]) -> str:
+        """All the results of a joint computation. The first that is needed computes them, and keeps them."""
+        key = joint, *args
+        if key in self._joints:
+            return self._joints[key]
+        self._joints[key] = f"joint{len(self._joints)}"
+        return f"({self._joints[key]} := {self.source.name(joint.forward, 'f')}({', '.join(args)}))"
 
     def _numpy(self, steps: list[Step], wanted: set[Step]) -> list[str]:
         """A line for each step. An array that is used for the last time takes the result, or is freed."""
@@ -197,7 +209,7 @@ class Program:
             return self.name(x)
         return (
             f"np.require({self.name(x)}, {self.source.name(x.dtype, 'dtype')}, 'CAE')"
-            if x.op or x.value is None
+            if x.value is None
             else self.source.name(x.value.copy())
         )
 

@@ -9,28 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.arithmetic import astype
-from ..ops.base import Op, Shape, Value, shape_of
-from ..ops.indexing import gather
+from ..core.op import Op, Shape, Value
+from ..graph.axes import Split, split_along
+from ..graph.expression import SCATTER_ALL, Step
+from ..ops.axes import REDUCED
 from ..ops.parallel import for_each, one_blas_thread
 from ..ops.products import matmul
 from ..ops.reductions import summed
-from ..ops.shapes import permuted, reshaped, spread
-from .plan import PROBE, SCATTER_ALL, Step
+from .plan import PROBE
 
 MIN_BYTES = 3 << 20  # A plan that touches less runs whole.
 _CHUNK_BYTES = 2 << 20  # The least that is worth handing to a thread.
 _MAX_PASSES = 4
-SUMMED = -1  # In place of a row axis: the step adds up over the rows.
+SUMMED = REDUCED  # In place of a row axis: the step adds up over the rows.
 SCATTERED = -2  # ...or adds its rows into shifted places of one array.
 ROWS = Op("rows", lambda x, axis: x)  # The current block of a whole value.
 
 
 class Block(int):
     """The length of a row axis inside a job: this many rows, or fewer in the last block."""
-
-
-Fit = tuple[int, list[int | None]]  # The row axis of a step, and that of each argument.
 
 
 def _shift(key: Any, shape: Shape, count: int) -> int | None:
@@ -41,57 +38,20 @@ def _shift(key: Any, shape: Shape, count: int) -> int | None:
     return rows.start if rows.step == 1 and len(rows) == count else None
 
 
-def _fit(step: Step, count: int, axes: dict[Step, int]) -> Fit | None:
+def _fit(step: Step, count: int, axes: dict[Step, int]) -> Split | None:
     """How to compute a step block by block, given the row axes of the steps before it."""
-    op, ndim = step.op, len(step.shape)
-    given = [axes.get(arg) if type(arg) is Step and axes.get(arg, -1) >= 0 else None for arg in step.args]
-    shapes, first = [shape_of(arg) if type(arg) is Step else () for arg in step.args], given[0]
-    wanted: list[int | None] = [None] * len(given)
-
-    def free_axis(shape: Shape) -> int | None:
-        return shape.index(count) if count in shape else None
-
-    axis: int | None = None
-    if op.kind == "elementwise" or op is astype or op is spread and first is not None:
-        axis = next((a + ndim - len(s) for a, s in zip(given, shapes) if a is not None), free_axis(step.shape))
-        if axis is not None:
-            wanted = [i if (i := axis - ndim + len(s)) >= 0 and s[i] == count else None for s in shapes]
-    elif op.kind in ("reduction", "along") or op is PROBE:
-        wanted[0] = row = free_axis(shapes[0]) if first is None else first
-        if row is not None and (op is PROBE or row in step.args[1]):
-            axis = SUMMED if op in (summed, PROBE) else None
-        elif row is not None:
-            axis = row if ndim == len(shapes[0]) else row - sum(i < row for i in step.args[1])
-    elif op is matmul and len(shapes[0]) < 3 > len(shapes[1]):
-        options: list[Fit] = [(0, [0, None])] * (len(shapes[0]) == 2 and shapes[0][0] == count)
-        options += [(ndim - 1, [None, 1])] * (len(shapes[1]) == 2 and shapes[1][1] == count)
-        options += [(SUMMED, [len(shapes[0]) - 1, 0])] * (shapes[1][0] == count)
-        return next((o for o in options if all(g in (None, w) for g, w in zip(given, o[1]))), None)
-    elif op is SCATTER_ALL:
+    given = [axes[arg] if type(arg) is Step and axes.get(arg, -1) >= 0 else None for arg in step.args]
+    if step.op is SCATTER_ALL:
         shifts: Any = [_shift(key, step.shape, count) for key in step.args[1]]
-        if None not in shifts and max(shifts) - min(shifts) <= min(64, count // 256):
-            axis, wanted[2:] = SCATTERED, [0] * len(shifts)
-    elif first is not None:
-        wanted[0] = first
-        if op is permuted:
-            axis = step.args[1].index(first)
-        elif op is reshaped and step.shape.count(count) == 1:
-            axis = (
-                step.shape.index(count)
-                if math.prod(step.shape[: step.shape.index(count)]) == math.prod(shapes[0][:first])
-                else None
-            )
-        elif (
-            op is gather
-            and step.is_view
-            and first == 0
-            and step.args[1][:1] in [(slice(None),), (...,)]
-            and step.shape[:1] == (count,)
-        ):
-            axis = (
-                0 if step.args[1][0] is not ... or sum(p is not None for p in step.args[1]) <= len(shapes[0]) else None
-            )
-    return (axis, wanted) if axis is not None and all(g in (None, w) for g, w in zip(given, wanted)) else None
+        is_close = None not in shifts and max(shifts) - min(shifts) <= min(64, count // 256)
+        fits = is_close and all(axis in (None, 0) for axis in given)
+        return Split(SCATTERED, [None, None, *[0] * len(shifts)]) if fits else None
+    if step.op.views and given[0] is None:
+        return None  # A view of a whole value costs nothing as it is.
+    split = split_along(step, count, given)
+    if split is not None and split.axis == SUMMED and step.op not in (summed, matmul, PROBE):
+        return None
+    return split
 
 
 @dataclass
@@ -113,22 +73,22 @@ class Job:
         return [_shift(key, whole.shape, self.count) or 0 for key in whole.args[1]]
 
 
-def _job(count: int, sinks: list[Step], fits: dict[Step, Fit], order: list[Step], block_bytes: int) -> Job | None:
+def _job(count: int, sinks: list[Step], fits: dict[Step, Split], order: list[Step], block_bytes: int) -> Job | None:
     # A later pass computes again the rows that it needs, so that none are kept.
     members = set(sinks)
     for step in reversed(order):
         if step in members:
-            members.update(x for x in step.operands if x in fits and fits[x][0] >= 0)
+            members.update(x for x in step.operands if x in fits and fits[x].axis >= 0)
     uses = {
         (x, axis)
         for step in members
-        for x, axis in zip(step.args, fits[step][1])
+        for x, axis in zip(step.args, fits[step].arguments)
         if type(x) is Step and x not in members
     }
     streamed = {_source(x) for x, axis in uses if axis is not None} | {
-        s for s in members if fits[s][0] != SUMMED and not s.is_view
+        s for s in members if fits[s].axis != SUMMED and not s.is_view
     }
-    shared = [x for x, axis in uses if axis is None] + [s for s in sinks if fits[s][0] == SUMMED]
+    shared = [x for x, axis in uses if axis is None] + [s for s in sinks if fits[s].axis == SUMMED]
     job = Job(count, bytes=sum(x.size * x.dtype.itemsize for x in streamed))
     fixed = max((x.size * x.dtype.itemsize for x in shared), default=0)
     if fixed * 16 > job.bytes:
@@ -147,12 +107,12 @@ def _job(count: int, sinks: list[Step], fits: dict[Step, Fit], order: list[Step]
     made: dict[Any, Step] = {}
     for step in (step for step in order if step in members):
         args = []
-        for arg, axis in zip(step.args, fits[step][1]):
+        for arg, axis in zip(step.args, fits[step].arguments):
             if axis is not None and arg not in members and (arg, axis) not in made:
                 made[arg, axis] = Step(ROWS, (arg, axis), blocked(arg.shape, axis), arg.dtype)
             args.append(arg if axis is None else made[arg] if arg in members else made[arg, axis])
-        made[step] = Step(step.op, tuple(args), blocked(step.shape, fits[step][0]), step.dtype)
-    job.steps, job.sinks = list(made.values()), {step: (made[step], fits[step][0]) for step in sinks}
+        made[step] = Step(step.op, tuple(args), blocked(step.shape, fits[step].axis), step.dtype)
+    job.steps, job.sinks = list(made.values()), {step: (made[step], fits[step].axis) for step in sinks}
     return job
 
 
@@ -167,13 +127,13 @@ Stage = list[Step] | Job
 
 def _split(steps: list[Step], wanted: set[Step], count: int, block_bytes: int) -> tuple[float, list[Stage]]:
     """Whole steps and passes over `count` rows in turn, and about how many entries go through memory."""
-    fits: dict[Step, Fit] = {}
+    fits: dict[Step, Split] = {}
     axes: dict[Step, int] = {}
     level: dict[Step, int] = {}
     kept = set(wanted)
     for step in steps:
         if fit := _fit(step, count, axes):
-            fits[step], axes[step] = fit, fit[0]
+            fits[step], axes[step] = fit, fit.axis
         else:
             kept.update(step.operands)
         level[step] = max(

@@ -13,8 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
-from ..ops.base import OPS, Op, Shape, Value
-from ..ops.reductions import count, kept_shape
+from ..core.op import OPS, Op, Shape, Value
+from ..ops.activations import log1m_sigmoid, log_sigmoid, log_softmax, sigmoid, softmax, softplus
+from ..ops.arithmetic import add, divide, multiply, negative, power, subtract
+from ..ops.elementary import exp, log, tanh
+from ..ops.indexing import gather, scatter
+from ..ops.linalg import det, inv
+from ..ops.products import matmul
+from ..ops.reductions import averaged, count, kept_shape, summed
+from ..ops.shapes import permuted, reshaped
 from .naming import Naming
 from .notation import COMPARISONS, Name, Term, names_in, ndim_of, size
 
@@ -22,10 +29,6 @@ Expr = Any
 MAX_TERMS = 150  # An expression that would multiply out to more terms than this is left as it is.
 ONES = Op("ones", np.ones)
 OUTER = Op("outer", np.outer)
-add, subtract, multiply, divide, negative, power = (
-    OPS[name] for name in ("add", "subtract", "multiply", "divide", "negative", "power")
-)
-matmul, summed, sigmoid, gather, scatter = (OPS[name] for name in ("matmul", "sum", "sigmoid", "index", "scatter"))
 
 
 class Atom(NamedTuple):
@@ -146,21 +149,21 @@ class Algebra:
         return not seen[0] and (seen[1] or all(t.could_extract_minus_sign() for t in sympy.Add.make_args(x)))
 
     def _sech2(self, x: Expr, **_: Any) -> Expr:
-        return 1 - self.entrywise(OPS["tanh"], x) ** 2
+        return 1 - self.entrywise(tanh, x) ** 2
 
     def _exp(self, x: Expr, **_: Any) -> Expr:
         for term in sympy.Add.make_args(x):
-            if args := self.made_by(-term, OPS["log"]):
+            if args := self.made_by(-term, log):
                 return self._exp(x - term) / args[0]
         if x == 0:
             return sympy.S.One
-        if args := self.made_by(x, OPS["log_sigmoid"]):
+        if args := self.made_by(x, log_sigmoid):
             return self._sigmoid(*args)
-        if args := self.made_by(x, OPS["log1m_sigmoid"]) or self.made_by(-x, OPS["softplus"]):
+        if args := self.made_by(x, log1m_sigmoid) or self.made_by(-x, softplus):
             return 1 - self._sigmoid(*args)
-        if args := self.made_by(x, OPS["log_softmax"]):
-            return self.atom(OPS["softmax"], args, self.shape(x))
-        return self.entrywise(OPS["exp"], x)
+        if args := self.made_by(x, log_softmax):
+            return self.atom(softmax, args, self.shape(x))
+        return self.entrywise(exp, x)
 
     def _centred(self, x: Expr, axis: Shape, shapes: list[Shape], shape: Shape) -> Expr:
         return x - self._sum(x, axis, True, shapes, shape) / self.count(count(shape, axis))
@@ -168,12 +171,10 @@ class Algebra:
     def _cofactors(self, a: Expr, shapes: list[Shape], shape: Shape) -> Expr:
         if len(shape) != 2:
             return None
-        return self.atom(OPS["det"], (a,), ()) * self.atom(
-            OPS["transpose"], (self.atom(OPS["inv"], (a,), shape), (1, 0)), shape
-        )
+        return self.atom(det, (a,), ()) * self.atom(permuted, (self.atom(inv, (a,), shape), (1, 0)), shape)
 
     def _log1mexp(self, x: Expr, **_: Any) -> Expr:
-        return self.entrywise(OPS["log"], 1 - self._exp(x))
+        return self.entrywise(log, 1 - self._exp(x))
 
     def _expm1(self, x: Expr, **_: Any) -> Expr:
         return self._exp(x) - 1
@@ -209,21 +210,21 @@ class Algebra:
             return scale * x
         atom = self.atoms.get(x)
         if order == (1, 0) and atom and atom.shape == shapes[0]:
-            if atom.op is OPS["transpose"]:
+            if atom.op is permuted:
                 return scale * atom.args[0]
             if atom.op is matmul and all(len(self.shape(arg)) == 2 for arg in atom.args):
                 flipped = [self._transpose(a, order, [self.shape(a)], self.shape(a)[::-1]) for a in atom.args[::-1]]
                 return scale * self._matmul(
                     flipped[0], flipped[1], shapes=[self.shape(a)[::-1] for a in atom.args[::-1]], shape=shape
                 )
-        return scale * self.atom(OPS["transpose"], (self.full(x, shapes[0]), order), shape)
+        return scale * self.atom(permuted, (self.full(x, shapes[0]), order), shape)
 
     def _moved(self, op: Op, x: Expr, settings: tuple[Any, ...], before: Shape, shape: Shape) -> Expr:
         scale, x = self.split(x)
         return scale if x == 1 else scale * self.atom(op, (self.full(x, before), *settings), shape)
 
     def _reshape(self, x: Expr, _: Shape, shapes: list[Shape], shape: Shape) -> Expr:
-        return x if shape == shapes[0] else self._moved(OPS["reshape"], x, (shape,), shapes[0], shape)
+        return x if shape == shapes[0] else self._moved(reshaped, x, (shape,), shapes[0], shape)
 
     def _index(self, x: Expr, *where: Any, shapes: list[Shape], shape: Shape) -> Expr:
         return self._moved(gather, x, where, shapes[0], shape)
@@ -241,7 +242,7 @@ class Algebra:
         scale, x = self.split(x, varies)
         if x == 1:
             return scale * self.counts.get(count(whole, axis), count(whole, axis))
-        if (args := self.made_by(x, OPS["softmax"])) and args[1] == axis:
+        if (args := self.made_by(x, softmax)) and args[1] == axis:
             return scale
         if x in self.constants and self.shape(x) == whole and np.allclose(self.constants[x].sum(axis), 1, 0, 1e-12):
             parts = "entries" if len(axis) == len(whole) else "columns" if axis == (0,) else "rows"
@@ -326,9 +327,7 @@ class Algebra:
             for term in sympy.Add.make_args(e):
                 scale, rest = self.split(term) if not term.has(sympy.Add) else (1, term)
                 atom = self.atoms.get(rest)
-                linear = atom and (
-                    atom.op is matmul or i == 0 and atom.op in (summed, OPS["transpose"], OPS["reshape"])
-                )
+                linear = atom and (atom.op is matmul or i == 0 and atom.op in (summed, permuted, reshaped))
                 key = (
                     (atom.op, repr(atom.args[:i] + atom.args[i + 1 :]), self.shape(atom.args[i]))
                     if atom and linear
@@ -411,7 +410,10 @@ class Algebra:
         top, bottom = abs(coefficient.p), coefficient.q
         if bottom not in self._divisors and 10**12 % bottom == 0 and bottom > 1:
             top, bottom = top / bottom, 1
-        above, below = [top] * (top != 1 or not above) + above, [bottom] * (bottom != 1) + below
+        if top != 1 or not above:
+            above.insert(0, top)
+        if bottom != 1:
+            below.insert(0, bottom)
         if coefficient < 0:
             above[0] = (
                 -above[0] if isinstance(above[0], int | float) else Term(negative, (above[0],), ndim_of(above[0]))
@@ -435,7 +437,7 @@ class Algebra:
             if atom and atom.op is summed and pair[1] == 1:
                 over = [self.counts.get(count(self.shape(atom.args[0]), atom.args[1])), -1]
                 if over in pairs:
-                    pair[0] = self.atom(OPS["mean"], atom.args, atom.shape)
+                    pair[0] = self.atom(averaged, atom.args, atom.shape)
                     return [p for p in pairs if p != over]
         return pairs
 
@@ -452,5 +454,5 @@ _ARITHMETIC: dict[str, Callable[..., Expr]] = {
     "divide": lambda x, y: x / y,
     "negative": lambda x: -x,
     "square": lambda x: x**2,
-    **dict.fromkeys(("positive", "detach", "astype", "broadcast_to"), lambda x, *_: x),
+    **dict.fromkeys(("positive", "stored", "detach", "astype", "broadcast_to"), lambda x, *_: x),
 }

@@ -4,17 +4,24 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..graph import trace_rule
-from ..node import Node, ancestors, leaf
-from ..ops.base import OPS, Op, Value, shape_of
+from ..core.node import LEAF, Node, ancestors, leaf
+from ..core.op import Op, Value
+from ..eager.routes import computed
+from ..graph.tracing import trace_rule
+from ..ops.arithmetic import divide, multiply
+from ..ops.base import shape_of
+from ..ops.copies import detach
+from ..ops.discrete import greater, less
+from ..ops.indexing import gather
 from ..ops.products import matmul
 from ..ops.reductions import averaged, count
+from ..ops.selection import fmax, fmin, maximum, minimum
 from .algebra import Algebra, Expr
 from .naming import ACTIVATIONS, Naming
 from .notation import Name
 
 _LONG = 9  # An unnamed value whose expression costs more than this gets a name.
-_ORDER = {"maximum": "greater", "fmax": "greater", "minimum": "less", "fmin": "less"}
+_ORDER = {maximum: greater, fmax: greater, minimum: less, fmin: less}
 
 
 class Derivation:
@@ -28,15 +35,15 @@ class Derivation:
     def value(self, node: Node) -> Expr:
         """The expression for a node of the forward graph, in terms of names."""
         if node not in self.values:
-            for earlier in ancestors([node], lambda n: leaf(None) if n in self.values else self.view(n)):
+            for earlier in ancestors([node], lambda n: () if n in self.values else self.view(n).parents):
                 if earlier not in self.values:
                     self.values[earlier] = self._value(earlier)
         return self.values[node]
 
     def _value(self, node: Node) -> Expr:
         algebra, step, name = self.algebra, self.view(node), self.naming.known(node)
-        is_input = not step.args or node.needs and not any(p and p.needs for p in step.parents)
-        if is_input and not node.needs:
+        is_input = not step.args or node.requires_grad and not any(p and p.requires_grad for p in step.parents)
+        if is_input and not node.requires_grad:
             return algebra.from_data(name, node.value.shape) if name else self._data(node.value)
         if is_input:
             return algebra.symbol(self.naming.of(node), node.value.shape)
@@ -49,7 +56,7 @@ class Derivation:
         algebra.define(symbol, meaning)
         if node not in self.naming.given:
             self.definitions[name] = meaning
-        if not node.needs:
+        if not node.requires_grad:
             algebra.constants[symbol] = node.value
         return symbol
 
@@ -63,7 +70,7 @@ class Derivation:
         for arg, parent in zip(step.args, step.parents):
             if parent is not None:
                 args.append(known[parent])
-            elif type(arg) is int and arg == mean_of and op is OPS["divide"]:
+            elif type(arg) is int and arg == mean_of and op is divide:
                 args.append(algebra.count(arg))
             elif isinstance(arg, np.ndarray | np.generic) or is_data or op.name == "sparse_matmul":
                 args.append(self._data(arg, op))
@@ -76,35 +83,34 @@ class Derivation:
         """What `node` sends back to its argument `i`, given that its own gradient is `g`."""
         step = self.view(node)
         if (node, i) not in self._rules:
-            stand_in = Node(None, (), (), np.ones_like(node.value)[()], True)
+            stand_in = leaf(np.ones_like(node.value)[()], requires_grad=True)
             with np.errstate(all="ignore"):
                 result = trace_rule(node, step, i, stand_in)
-            traced = ancestors([result], lambda n: n if n.serial > stand_in.serial else stand_in)
+            traced = ancestors([result], lambda n: computed(n).parents if n.serial > stand_in.serial else ())
             self._rules[node, i] = stand_in, [n for n in traced if n.serial <= result.serial]
         stand_in, traced = self._rules[node, i]
         known = {stand_in: g}
         mean_of = count(step.args[0].shape, step.args[1]) if step.op is averaged else None
         for n in traced:
             if n is not stand_in:
-                known[n] = self._in_rule(n, known, mean_of) if n.serial > stand_in.serial else self.value(n)
+                known[n] = self._in_rule(computed(n), known, mean_of) if n.serial > stand_in.serial else self.value(n)
         return known[traced[-1]]
 
     def _in_rule(self, node: Node, known: dict[Node, Expr], mean_of: int | None) -> Expr:
         algebra = self.algebra
-        if node.op is None:
+        if node.op is LEAF:
             return self._data(node.value)
         if node.op.name == "equal":
             # Rules test for ties and zeros. Where the data has none, the formula is the textbook's, without them.
-            mine, best = (p.parents[0] if p and p.op is OPS["detach"] else p for p in node.parents)
-            chooser = best and best.op and best.op.name in _ORDER and mine in best.parents and best
-            if chooser and not np.any(chooser.args[0] == chooser.args[1]):
-                other = chooser.operands[1 - chooser.parents.index(mine)]
-                rival = self.value(other) if type(other) is Node else self._data(other)
-                return algebra.entrywise(OPS[_ORDER[chooser.op.name]], self.value(mine), rival)
+            mine, best = (p.parents[0] if p and p.op is detach else p for p in node.parents)
+            if mine and best and _is_clear_choice(mine, best):
+                other = best.operands[1 - best.parents.index(mine)]
+                rival = self.value(other) if isinstance(other, Node) else self._data(other)
+                return algebra.entrywise(_ORDER[best.op], self.value(mine), rival)
         if node.op.name in ("equal", "bitwise_and") and not _involves_a_choice(node) and not np.any(node.value):
             return algebra.number(0)
-        if node.op is OPS["multiply"] and (vectors := _outer_factors(node)):
-            column, row = (known[v] if type(v) is Node else self._data(v) for v in vectors)
+        if node.op is multiply and (vectors := _outer_factors(node)):
+            column, row = (known[v] if isinstance(v, Node) else self._data(v) for v in vectors)
             return algebra.outer(column, row, node.value.shape)
         e = self._applied(node, known, mean_of)
         return self._with_activation_named(e, node) if self.invents_names else e
@@ -128,12 +134,14 @@ class Derivation:
         return shift + scale * self.algebra.named[symbol]
 
 
+def _is_clear_choice(mine: Node, best: Node) -> bool:
+    """Whether `best` is the greater or the lesser of `mine` and another value, with no ties."""
+    return best.op in _ORDER and mine in best.parents and not np.any(best.args[0] == best.args[1])
+
+
 def _involves_a_choice(node: Node) -> bool:
     """Whether a test compares a value with the maximum or minimum that it took part in."""
-    return any(
-        n.op and n.op.name in _ORDER
-        for n in ancestors([node], lambda n: n if n is node or n.op is OPS["detach"] else leaf(None))
-    )
+    return any(n.op in _ORDER for n in ancestors([node], lambda n: n.parents if n is node or n.op is detach else ()))
 
 
 def _outer_factors(node: Node) -> list[Value] | None:
@@ -144,10 +152,10 @@ def _outer_factors(node: Node) -> list[Value] | None:
         or np.size(node.args[1]) != node.value.shape[1]
     ):
         return None
-    vectors = []
+    vectors: list[Value] = []
     for x in node.operands:
-        if type(x) is Node and x.op is OPS["index"] and x.args[0].ndim == 1 and x.args[0].size == x.value.size:
+        if isinstance(x, Node) and x.op is gather and x.args[0].ndim == 1 and x.args[0].size == x.value.size:
             vectors.append(x.parents[0])
-        elif type(x) is np.ndarray or type(x) is Node and x.value.ndim == 1:
+        elif type(x) is np.ndarray or isinstance(x, Node) and x.value.ndim == 1:
             vectors.append(x.ravel() if isinstance(x, np.ndarray) else x)
     return vectors if len(vectors) == 2 and node.value.shape[1] > 1 else None

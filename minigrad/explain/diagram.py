@@ -4,15 +4,20 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from ..backward import differentiate
-from ..lifetime import RELEASED, view_reaching
-from ..node import Node, Variable, ancestors, as_written, is_finite, leaf
-from ..ops.base import Value
+from ..core.node import Node, ancestors, leaf
+from ..core.op import Value
+from ..eager.backward import differentiate
+from ..eager.finite import is_finite
+from ..eager.names import LAYER
+from ..eager.parameters import parameter_of
+from ..eager.released import RELEASED
+from ..eager.routes import reaching, skipped_by
+from ..eager.rules import Rules
 from .folding import Group, first_fault, fold, is_layer, is_op
 from .naming import Naming
 from .notation import Board, Name, Term, names_in, size
@@ -100,19 +105,19 @@ def _factor(x: float) -> str:
 
 def _gradients(steps: dict[Node, Node], root: Node, wanted: set[Node]) -> dict[Node, Value]:
     """The gradient of each wanted node. Those that a stable form goes around take it from the typed graph."""
-    if not root.needs or root.value.size != 1 or any(node.op is RELEASED for node in steps):
+    if not root.requires_grad or root.value.size != 1 or any(node.op is RELEASED for node in steps):
         return {}
     seed = np.ones_like(root.value)[()]
-    found = differentiate(root, seed, wanted, quiet=True)
-    for node in wanted.intersection(n for step in steps for n in (step.note.skipped if step.note else ())):
-        found |= differentiate(root, seed, {node}, node.serial, view_reaching(node), quiet=True)
+    found = differentiate(Rules(root, wanted), seed, quiet=True)
+    for node in wanted.intersection(n for step in steps for n in skipped_by(step)):
+        found |= differentiate(Rules(root, {node}, oldest=node.serial, form=partial(reaching, node)), seed, quiet=True)
     return found
 
 
 class _Describer:
     def __init__(self, root: Node, variables: dict[str, Any], folding: bool | None) -> None:
         self.root = root
-        self.steps = {node: self._typed(node) for node in ancestors([root], self._typed)}
+        self.steps = {node: self._typed(node) for node in ancestors([root], lambda node: self._typed(node).parents)}
         self.naming = Naming(variables, list(self.steps))
         self.owner = fold(self.steps, set(self.naming.given), folding)
         self.loss = self.naming.of(root, "LJ" if root.value.size == 1 else "yf").text
@@ -127,7 +132,7 @@ class _Describer:
 
     @staticmethod
     def _typed(node: Node) -> Node:
-        return Node(None, (), (), node.value, True) if node.op is RELEASED else as_written(node)
+        return leaf(node.value, requires_grad=True) if node.op is RELEASED else node
 
     def name(self, node: Node) -> Name:
         group = self.owner.get(node)
@@ -194,7 +199,7 @@ class _Describer:
             box.slope, box.gradient = f"∂{self.loss}/∂{name} =", summary(self.grads[node])
         if node is self.root:
             box.kind = "result"
-        elif not node.needs:
+        elif not node.requires_grad:
             box.kind = "constant"
         if node is self.fault:
             box.kind, box.remark = "fault", "first value that is not finite"
@@ -202,20 +207,15 @@ class _Describer:
 
     def local(self, group: Group, source: Node) -> Value:
         """The derivative of a scalar box for one of its scalar inputs."""
-        node, inside = group.nodes[-1], set(group.nodes)
-
-        def view(n: Node) -> Node:
-            return self.steps[n] if n in inside else leaf(n.value)
-
-        return differentiate(node, np.ones_like(node.value)[()], {source}, source.serial, view, quiet=True).get(
-            source, np.float64(0)
-        )
+        node = group.nodes[-1]
+        rules = Rules(node, {source}, oldest=source.serial, within=set(group.nodes), form=lambda n: n)
+        return differentiate(rules, np.ones_like(node.value)[()], quiet=True).get(source, np.float64(0))
 
     @cached_property
     def derivation(self) -> Any:
         from .derivation import Derivation
 
-        return Derivation(self.naming, lambda node: self.steps.get(node) or as_written(node), invents_names=False)
+        return Derivation(self.naming, lambda node: self.steps.get(node, node), invents_names=False)
 
     def rule(self, group: Group, source: Node) -> str:
         """The local derivative in symbols or, where entries mix, the rule that carries the gradient across."""
@@ -225,7 +225,7 @@ class _Describer:
             for parent in filter(None, self.steps[inner].parents):
                 if parent in self.owner and self.owner[parent] is not group and parent not in derivation.values:
                     derivation.values[parent] = symbol = algebra.symbol(self.name(parent), parent.value.shape)
-                    if not parent.needs:
+                    if not parent.requires_grad:
                         algebra.constants[symbol] = parent.value
         derivation.values.pop(node, None)
         derivation.value(node)
@@ -238,9 +238,10 @@ class _Describer:
         }
         path = self._downstream(group, source)
         for inner in reversed(path):
-            for i, parent in enumerate(self.steps[inner].parents):
-                if (parent is source or parent in path) and inner in grads and self.steps[inner].op.rules[i]:
-                    grads[parent] = grads.get(parent, 0) + derivation.pull(inner, i, grads[inner])
+            step = self.steps[inner]
+            for i, earlier in enumerate(step.parents):
+                if earlier and (earlier is source or earlier in path) and inner in grads and step.op.rules[i]:
+                    grads[earlier] = grads.get(earlier, 0) + derivation.pull(inner, i, grads[inner])
         text = self.write(algebra.term(algebra.tidy(grads.get(source, algebra.number(0)))))
         if len(text) > (3 * _WIDTH // 2 if source.value.ndim or node.value.ndim else _WIDTH):
             return ""
@@ -259,11 +260,16 @@ class _Describer:
         node = group.nodes[-1]
         if (
             group.kind == "repeat"
-            and source.needs
+            and source.requires_grad
             and any(source in self.steps[n].parents for n in group.nodes[-group.period :])
         ):
             return "summed over the rounds" * (self.owner[source].kind == "value"), ""
-        if group.kind != "value" or not source.needs or not node.needs or source is not self.owner[source].nodes[-1]:
+        if (
+            group.kind != "value"
+            or not source.requires_grad
+            or not node.requires_grad
+            or source is not self.owner[source].nodes[-1]
+        ):
             return "", ""
         try:
             label = self.rule(group, source) if time.monotonic() < self.deadline else ""
@@ -350,8 +356,8 @@ class _Describer:
     def _mark_modules(self, diagram: Diagram) -> None:
         for i, group in enumerate(self.groups):
             node = group.nodes[-1]
-            if group.kind == "value" and node.note and node.note.module:
-                start, label = node.note.module
+            if group.kind == "value" and (layer := LAYER.of(node)):
+                start, label = layer
                 inner = [
                     j for j, g in enumerate(self.groups[: i + 1]) if g.nodes[-1].serial > start and g.kind == "value"
                 ]
@@ -360,7 +366,7 @@ class _Describer:
                     for w in diagram.wires
                     if w.target in inner
                     and w.source < len(self.groups)
-                    and type(self.groups[w.source].nodes[-1].note) is Variable
+                    and parameter_of(self.groups[w.source].nodes[-1])
                 ]
                 if len(inner) > 1:
                     for j in inner:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ops.base import Value
+from ..core.op import Value
 
 MAX_ENTRIES = 500  # A larger array is probed along a few random directions, not entry by entry.
 DIRECTIONS = 6

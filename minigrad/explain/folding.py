@@ -5,7 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..node import Node, Variable, is_finite
+from ..core.node import Node
+from ..eager.finite import is_finite
+from ..eager.names import LAYER
+from ..eager.parameters import parameter_of
+from ..eager.routes import computed
+from ..ops.arithmetic import add
 from .naming import ACTIVATIONS
 
 MAX_BOXES = 40
@@ -81,17 +86,18 @@ def fold(steps: dict[Node, Node], named: set[Node], enabled: bool | None) -> dic
     if fault:
         owner[fault] = Group("value", [fault])
 
-    has_steps = any(node in named or _module(node) for node in ops if node is not root)
-    keep = named | {root} | {node for node in ops if _module(node)}
+    has_steps = any(node in named or LAYER.of(node) for node in ops if node is not root)
+    keep = named | {root} | {node for node in ops if LAYER.of(node)}
     if enabled is False or enabled is None and not has_steps and len(ops) <= 6 and not any(n.value.ndim for n in ops):
         keep |= set(ops)
     else:
         # A layer reads best as two boxes, the sum and its activation, whether or not the user named them.
         for node in ops:
-            if node.op.name in ACTIVATIONS and node.parents and is_layer(node.parents[0]):
-                keep |= {node, node.parents[0]}
+            form = computed(node)
+            if form.op.name in ACTIVATIONS and (total := form.parents[0]) and is_layer(total):
+                keep |= {node, total}
     for node in reversed(graph):
-        if node not in owner and (node.needs or node in keep):
+        if node not in owner and (node.requires_grad or node in keep):
             groups = {owner[user] for user in users[node] if user in owner}
             joins = len(groups) == 1 and node not in keep and is_op(node, steps) and _has_room(next(iter(groups)), node)
             group = groups.pop() if joins else Group("value")
@@ -109,16 +115,12 @@ def _has_room(group: Group, *nodes: Node) -> bool:
 
 def is_layer(node: Node) -> bool:
     """Whether a node is a matrix product, or one plus something."""
-    parts = (node, *node.parents) if node.op and node.op.name == "add" else (node,)
-    return any(part and part.op and part.op.name.endswith("matmul") for part in parts)
+    parts = (node, *node.parents) if node.op is add else (node,)
+    return any(part and part.op.name.endswith("matmul") for part in parts)
 
 
 def is_op(node: Node, steps: dict[Node, Node]) -> bool:
-    return bool(steps[node].args) and type(node.note) is not Variable
-
-
-def _module(node: Node) -> object:
-    return node.note and node.note.module
+    return bool(steps[node].args)
 
 
 def _gather_inputs(
@@ -131,7 +133,7 @@ def _gather_inputs(
             if parent and not is_op(parent, steps) and len(set(users[parent])) == 1 and parent not in owner:
                 places.setdefault((position % group.period, i), []).append(parent)
     for nodes in places.values():
-        if len(nodes) > 2 and nodes[0].needs:
+        if len(nodes) > 2 and nodes[0].requires_grad:
             owner |= dict.fromkeys(nodes, Group("inputs", nodes))
 
 
@@ -146,7 +148,7 @@ def _limit(owner: dict[Node, Group], steps: dict[Node, Node], root: Node, fault:
             if owner[parent] not in near and len(near) < 3:
                 near[owner[parent]] = None
                 pending.append(owner[parent])
-    uses = Counter(owner[p] for step in steps.values() for p in step.parents if p in owner and type(p.note) is Variable)
+    uses = Counter(owner[p] for step in steps.values() for p in step.parents if p in owner and parameter_of(p))
     kept = {*near, *(group for group, _ in uses.most_common(4)), owner.get(fault)}  # type: ignore[arg-type]
     rest = Group("rest", [node for node in steps if node in owner and owner[node] not in kept])
     owner |= dict.fromkeys(rest.nodes, rest)

@@ -2,18 +2,25 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backward import differentiate, walk
-from ..careful import Careful
-from ..diagnostics import caller_variables, key_of
-from ..graph import Tape
-from ..lifetime import view_reaching
-from ..node import Node, ancestors, as_written, is_finite, leaf, recording
-from ..ops.base import OPS, Value
-from ..tensor import Tensor, seed_and_view, seed_for
+from ..core.backward import walk
+from ..core.node import Node, ancestors, leaf
+from ..core.op import Value
+from ..eager.backward import differentiate, seed_for, walk_once
+from ..eager.finite import is_finite
+from ..eager.interpreter import current, node_of
+from ..eager.masks import Masked
+from ..eager.names import caller_variables, key_of
+from ..eager.routes import computed, computed_parents, reaching, skipped_by
+from ..eager.rules import Rules
+from ..eager.tensor import Tensor, wrap
+from ..eager.views import node_for_gradient
+from ..graph.tracing import Tracer
+from ..ops.arithmetic import add
 from .naming import ACTIVATIONS, Naming
 from .notation import Code, Latex, Name, Term, Text, latex_text, names_in, size
 
@@ -119,21 +126,21 @@ class _TooTangled(Exception):
 def _between(root: Node, target: Node, view: Callable[[Node], Node]) -> list[Node]:
     """The nodes on the paths from `target` to `root`, oldest first."""
     path = {target: None}
-    for node in ancestors([root], view):
-        if node.needs and any(parent in path for parent in view(node).parents):
+    for node in ancestors([root], lambda node: view(node).parents):
+        if node.requires_grad and any(parent in path for parent in view(node).parents):
             path[node] = None
     return list(path)
 
 
 def _layers(path: list[Node], view: Callable[[Node], Node]) -> list[Node]:
     """The sums that matrix products feed, if a gradient passes through several of them in a row."""
-    depth = {path[0]: 0}
+    depth: dict[Node | None, int] = {path[0]: 0}
     last: dict[Node, None] = {}
     for node in path[1:]:
         step = view(node)
         is_product = step.op.name.endswith("matmul") and node.value.ndim > 0
         depth[node] = is_product + max(depth.get(parent, 0) for parent in step.parents)
-        if is_product or step.op is OPS["add"] and [last.pop(p) for p in step.parents if p in last]:
+        if is_product or step.op is add and [last.pop(p) for p in step.parents if p in last]:
             last[node] = None
     return list(last) if depth[path[-1]] > 1 else []
 
@@ -143,9 +150,9 @@ def _simplified(root: Node, target: Node, naming: Naming, loss: str) -> Formula:
 
     def view(node: Node) -> Node:
         # A stable form is shorter, unless it would hide one of the user's names.
-        skipped = node.note.skipped if node.note else ()
-        hides = node.op and node.op.name not in ACTIVATIONS and any(n in naming.given for n in skipped)
-        return as_written(node) if hides or target in skipped else node
+        skipped = skipped_by(node)
+        hides = computed(node).op.name not in ACTIVATIONS and any(n in naming.given for n in skipped)
+        return node if hides or target in skipped else computed(node)
 
     deadline, path = time.monotonic() + MAX_SECONDS, _between(root, target, view)
     layers = _layers(path, view)
@@ -192,25 +199,26 @@ def _simplified(root: Node, target: Node, naming: Naming, loss: str) -> Formula:
     return Formula(loss, lines, steps, definitions, naming, list(algebra.facts))
 
 
-def _plain(root: Node, target: Node, naming: Naming, loss: str, careful: bool) -> Formula:
+def _plain(root: Node, target: Node, naming: Naming, loss: str, masked: bool) -> Formula:
     """One line for each gradient, just as the rules compute it. The time is linear in the size of the graph."""
-    graph, seed = ancestors([root], view_reaching(target)), seed_for(root, None)
-    with recording(True, Tape()), np.errstate(all="ignore"):
-        start, view = seed_and_view(seed, view_reaching(target))
-        found = walk(root, start, set(graph), target.serial, Careful(root, seed, view) if careful else view)
-    zero = leaf(np.zeros_like(target.value))
-    result = found[target]._node if target in found else zero
-    owners = {g._node: node for node, g in found.items() if type(g) is Tensor} | {result: target}
+    form = partial(reaching, target)
+    rules = Rules(root, set(ancestors([root], lambda node: form(node).parents)), oldest=target.serial, form=form)
+    with current.using(Tracer(records=True)), np.errstate(all="ignore"):
+        seed = wrap(leaf(seed_for(root)))
+        apply_rule = Masked(rules, seed).apply_rule if masked else rules.on_tensors
+        found = {node: node_of(g) for node, g in walk(root, seed, apply_rule, rules.wanted, rules.via).items()}
+    result = found.get(target) or leaf(np.zeros_like(target.value))
+    owners = {g: node for node, g in found.items()} | {result: target}
     terms: dict[Node, Value] = {}
     lines, definitions = [], {}
-    for node in ancestors([result]):
+    for node in ancestors([result], computed_parents):
         is_forward = node.serial <= root.serial
-        if not node.args and not node.needs:
+        if not node.args and not node.requires_grad:
             term = naming.known(node) or naming.data(node.value)
         elif naming.known(node) or not node.args:
             term = naming.of(node)
         else:
-            term = naming.term(node, terms.__getitem__)
+            term = naming.term(computed(node), terms.__getitem__)
             if is_forward:
                 definitions[naming.of(node, "t", numbered=True)], term = term, naming.of(node)
         if node is result or type(term) is Term and (node in owners or size(term) > 12):
@@ -238,7 +246,7 @@ def _evaluates_to(found: Formula, expected: Value) -> bool:
 
 
 def derive(root: Node, wrt: Node, variables: dict[str, Any]) -> Formula:
-    seed, graph = seed_for(root, None), ancestors([root], as_written)
+    seed, graph = seed_for(root), ancestors([root])
     target = next((node for node in graph if key_of(node) is key_of(wrt)), wrt)
 
     def named() -> tuple[Naming, str]:
@@ -246,7 +254,8 @@ def derive(root: Node, wrt: Node, variables: dict[str, Any]) -> Formula:
         naming.of(target)
         return naming, (naming.known(root) or Name(naming.fresh("L", "J"))).text
 
-    found = differentiate(root, seed, {target}, target.serial, view_reaching(target), quiet=True)
+    rules = Rules(root, {target}, oldest=target.serial, form=partial(reaching, target))
+    found = differentiate(rules, seed, quiet=True)
     expected = np.asarray(found.get(target, np.zeros_like(target.value)), target.value.dtype)
     if len(graph) <= MAX_OPS:
         try:
@@ -258,8 +267,8 @@ def derive(root: Node, wrt: Node, variables: dict[str, Any]) -> Formula:
             if _evaluates_to(formula, expected):
                 return formula
     with np.errstate(all="ignore"):
-        careless = walk(root, seed, {target}, target.serial, view_reaching(target)).get(target, seed)
-    return _plain(root, target, *named(), careful=not is_finite(careless))
+        unmasked = walk_once(rules, seed).get(target, seed)
+    return _plain(root, target, *named(), masked=not is_finite(unmasked))
 
 
 def formula(y: Tensor, wrt: Tensor) -> Formula:
@@ -268,4 +277,4 @@ def formula(y: Tensor, wrt: Tensor) -> Formula:
         raise TypeError("formula takes a loss and one tensor that requires a gradient: mg.formula(L, w)")
     if y.size != 1:
         raise ValueError(f"formula needs one number to differentiate, not shape {y.shape}; use y.sum() or y[i]")
-    return derive(y._node, wrt._node, caller_variables())
+    return derive(node_of(y), node_for_gradient(wrt), caller_variables())

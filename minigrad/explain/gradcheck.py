@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..diagnostics import caller_variables
-from ..ops.base import Function, Value
+from ..core.op import Function, Value
+from ..eager.interpreter import node_of
+from ..eager.names import caller_variables
 from .differences import DIRECTIONS
 from .mistakes import Truth, diagnose, without_epsilons
 from .problem import Problem, aligned, default_argnums, per_argument
@@ -72,7 +73,7 @@ class _Comparison:
         if self.given is None or self.truth.matches(self.given):
             return None
         if self.trusted and self.given.shape == self.x.shape:
-            epsilon, bare = without_epsilons(self.problem.root._node, self.problem.inputs[self.k]._node)
+            epsilon, bare = without_epsilons(node_of(self.problem.root), self.problem.input_nodes[self.k])
             if bare is not None and self._truth(bare.ravel(), np.ravel, 0).matches(self.given):
                 return f"they differ because of the epsilon ({epsilon:g}) in the logarithm, which is not needed here"
         return diagnose(self.given.astype(float), self.truth) or ""

@@ -7,9 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backward import differentiate
-from ..node import Node, ancestors, as_written, record
-from ..ops.base import OPS, Value
+from ..core.node import Node, ancestors
+from ..core.op import Value
+from ..eager.backward import differentiate
+from ..eager.interpreter import RECORDING
+from ..eager.rules import Rules
+from ..ops.arithmetic import add
+from ..ops.elementary import log
+from ..ops.selection import clamp, maximum
 
 
 class Truth(NamedTuple):
@@ -101,20 +106,16 @@ def without_epsilons(root: Node, target: Node) -> tuple[float, Value]:
     """The epsilon that guards a logarithm in this graph, and the gradient with it taken out."""
     copies: dict[Node, Node] = {}
     found = 0.0
-    for node in ancestors([root], as_written):
-        step = as_written(node)
-        operands = [copies.get(x, x) if type(x) is Node else x for x in step.operands]
-        if step.op is OPS["log"] and (guard := as_written(step.parents[0])).op in (
-            OPS["add"],
-            OPS["clip"],
-            OPS["maximum"],
-        ):
+    for node in ancestors([root]):
+        operands = [copies.get(x, x) if isinstance(x, Node) else x for x in node.operands]
+        guard = node.parents[0] if node.op is log and node.parents else None
+        if guard is not None and guard.op in (add, clamp, maximum):
             tiny = [x for x in guard.operands if isinstance(x, float | np.floating) and 0 < x <= 1e-4]
-            inner = [x for x in guard.parents if x and x.needs]
+            inner = [x for x in guard.parents if x and x.requires_grad]
             if tiny and len(inner) == 1:
                 found, operands = float(tiny[0]), [copies.get(inner[0], inner[0])]
-        if step.op and any(a is not b for a, b in zip(operands, step.operands)):
-            copies[node] = record(step.op, *operands)
+        if any(a is not b for a, b in zip(operands, node.operands)):
+            copies[node] = RECORDING.run(node.op, operands)
     if root not in copies:
         return 0.0, None
-    return found, differentiate(copies[root], np.ones_like(root.value)[()], {target}, quiet=True).get(target)
+    return found, differentiate(Rules(copies[root], {target}), np.ones_like(root.value)[()], quiet=True).get(target)

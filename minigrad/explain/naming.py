@@ -6,12 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ..diagnostics import Names, key_of
-from ..node import Node
+from ..core.node import Node
+from ..core.op import Op, Value
+from ..eager.handle import Handle
+from ..eager.interpreter import node_of
+from ..eager.names import Names, key_of
+from ..eager.routes import computed
 from ..ops.arithmetic import add, multiply, subtract
-from ..ops.base import OPS, Op, Recorder, Value
+from ..ops.discrete import greater, greater_equal, less, less_equal
 from ..ops.indexing import gather
 from ..ops.products import Sparse, matmul
+from ..ops.selection import absolute
 from ..ops.shapes import permuted, reshaped
 from .notation import Name, Term
 
@@ -57,9 +62,9 @@ class Naming:
                 self.values[self.given[node]] = node.value
                 self._taken.add(text)
         for text, x in variables.items():
-            if isinstance(x, Recorder):
-                node = x._node  # type: ignore[attr-defined]
-                if not node.needs and node.value.ndim:
+            if isinstance(x, Handle):
+                node = node_of(x)
+                if not node.requires_grad and node.value.ndim:
                     self._arrays.append(
                         (self.given.get(node) or Name(names.of(node) or text, node.value.ndim), node.value)
                     )
@@ -68,7 +73,7 @@ class Naming:
                 if array.dtype.kind in "fiub":
                     self._arrays.append((Name(text, array.ndim), array))
         self._taken |= {name.text for name, _ in self._arrays}
-        self._taken |= {text for text, x in variables.items() if isinstance(x, Recorder)}
+        self._taken |= {text for text, x in variables.items() if isinstance(x, Handle)}
 
     def fresh(self, *letters: str, numbered: bool = False) -> str:
         """The first of these that is free, or else the first with a number."""
@@ -100,7 +105,9 @@ class Naming:
 
     def of(self, node: Node, letters: str | None = None, numbered: bool = False) -> Name:
         if not self.known(node):
-            usual = ACTIVATIONS.get(node.op.name, "uvstqr") if node.parents else "w" if node.value.ndim else "bcx"
+            usual = (
+                ACTIVATIONS.get(computed(node).op.name, "uvstqr") if node.parents else "w" if node.value.ndim else "bcx"
+            )
             self.chosen[node] = self.invent(letters or usual, node.value, numbered)
             if not node.parents:
                 self.notes[self.chosen[node]] = f"the parameter of shape {node.value.shape}"
@@ -127,10 +134,10 @@ class Naming:
             return None
         named = [(name, node.value) for node, name in self.given.items() if node.value.shape == value.shape][::-1]
         for threshold, (name, x) in product(self._thresholds, named[:20]):
-            for term, v in ((name, x), (Term(OPS["absolute"], (name,), name.ndim), abs(x))):
-                for op in ("greater", "less", "greater_equal", "less_equal") if value.any() and not value.all() else ():
-                    if np.array_equal(OPS[op].forward(v, threshold), value):
-                        return Term(OPS[op], (term, threshold), value.ndim)
+            for term, v in ((name, x), (Term(absolute, (name,), name.ndim), abs(x))):
+                for op in (greater, less, greater_equal, less_equal) if value.any() and not value.all() else ():
+                    if np.array_equal(op.forward(v, threshold), value):
+                        return Term(op, (term, threshold), value.ndim)
         return None
 
     def _match(self, value: Value) -> Value:

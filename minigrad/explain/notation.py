@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ops.base import OPS, Op, Value
-from ..ops.indexing import ARRAY
+from ..core.op import OPS, Op, Value
+from ..ops.indexing import ARRAY, scatter
+from ..ops.selection import absolute
 
 
 class Name(NamedTuple):
@@ -81,7 +82,7 @@ class Text:
         return str(value)
 
     def function(self, op: Op) -> str:
-        return {"absolute": "abs"}.get(op.name, op.name)
+        return "abs" if op is absolute else op.name
 
     def call(self, term: Term) -> Written:
         args = [self(arg) for arg in term.args]
@@ -128,6 +129,9 @@ class Text:
 
     _detach = _positive
 
+    def _stored(self, x: Value, order: tuple[int, ...]) -> Written:
+        return self.write(x)
+
     def _transpose(self, x: Value, order: tuple[int, ...]) -> Written | None:
         return (self(x, ATOM) + ".T", ATOM) if order == (1, 0) else None
 
@@ -135,7 +139,7 @@ class Text:
         return self(x, ATOM) + self.key(key, arrays), ATOM
 
     def _scatter(self, x: Value, shape: Value, key: tuple[Any, ...], *arrays: Value) -> Written | None:
-        return f"{self.function(OPS['scatter'])}({self(x)}, {self.setting('at=')}{self.key(key, arrays)})", ATOM
+        return f"{self.function(scatter)}({self(x)}, {self.setting('at=')}{self.key(key, arrays)})", ATOM
 
     def key(self, key: tuple[Any, ...], arrays: tuple[Value, ...]) -> str:
         remaining = iter(arrays)
@@ -217,7 +221,7 @@ class Board(Text):
         )
 
     def function(self, op: Op) -> str:
-        return "σ" if op is OPS["sigmoid"] else super().function(op)
+        return op.symbol or op.name
 
     def _multiply(self, x: Value, y: Value) -> Written:
         left = self(x, SIGN if _is(x, "divide") or _is(x, "matmul") and ndim_of(y) else PRODUCT)
@@ -300,8 +304,7 @@ class Latex(Text):
         return latex_text(str(value))
 
     def function(self, op: Op) -> str:
-        known = {"sigmoid": r"\sigma ", "ndtr": r"\Phi "} | {n: f"\\{n} " for n in ("exp", "log", "sin", "cos", "tanh")}
-        return known.get(op.name) or latex_text(super().function(op))
+        return op.latex or latex_text(super().function(op))
 
     def _multiply(self, x: Value, y: Value) -> Written:
         entrywise = ndim_of(x) and ndim_of(y)

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..node import ancestors, recording
-from ..ops.base import Function, Value, as_array
-from ..tensor import Tensor, parameter
+from ..core.node import ancestors
+from ..core.op import Function, Value
+from ..eager.interpreter import node_of, recording
+from ..eager.settled import taking_gradients
+from ..eager.tensor import Tensor, parameter
+from ..ops.base import as_array
 from ..transforms import gradients
-from ..trees import flatten, paths
+from ..transforms.trees import flatten, paths
 from .differences import Slopes, measure
 from .formula import derive
 
@@ -23,7 +26,9 @@ def _plain(x: Value) -> Value:
 
 
 def _tree(arg: Value) -> Value:
-    return dict(arg.named_parameters()) if hasattr(arg, "named_parameters") else arg
+    if hasattr(arg, "named_parameters"):
+        return {name: p for name, p in arg.named_parameters() if p.requires_grad}
+    return arg
 
 
 def _leaves(arg: Value) -> list[Value]:
@@ -150,8 +155,9 @@ class Problem:
 
     def differentiate(self) -> list[Value]:
         self.inputs = [parameter(x) for x in self.arrays]
+        self.input_nodes = [node_of(x) for x in self.inputs]
         try:
-            with recording(True):
+            with recording(True), taking_gradients(self.input_nodes):
                 self.root = self.loss(self.inputs)
             if not isinstance(self.root, Tensor):
                 raise TypeError("it returned a plain number")
@@ -160,8 +166,8 @@ class Problem:
             self.traced = False
             self.remark = f"The function cannot be traced ({str(error).split('. ')[0]}), so there is no autograd."
             return [None] * len(self.arrays)
-        self.graph = ancestors([self.root._node])
-        if any(node.needs and node.value.dtype == np.float32 for node in self.graph):
+        self.graph = ancestors([node_of(self.root)])
+        if any(node.requires_grad and node.value.dtype == np.float32 for node in self.graph):
             self.precision = np.dtype(np.float32)
         if not self.root.requires_grad:
             return [np.zeros_like(x) for x in self.arrays]
@@ -170,7 +176,7 @@ class Problem:
     @property
     def is_unreached(self) -> bool:
         """Whether the traced function never touched the arguments that it is to be checked for."""
-        return self.traced and {x._node for x in self.inputs}.isdisjoint(self.graph)
+        return self.traced and set(self.input_nodes).isdisjoint(self.graph)
 
     def slopes(self, k: int) -> Slopes:
         # Tensors get the stable forms, which plain arrays would not.
@@ -192,6 +198,6 @@ class Problem:
         scope = dict(zip(self.labels, self.args)) | dict(zip(self.names, self.inputs))
         scope |= {name: x for name, x in variables.items() if name not in scope and not isinstance(x, Tensor)}
         with suppress(TypeError, RuntimeError):
-            found = str(derive(self.root._node, self.inputs[k]._node, scope))
+            found = str(derive(node_of(self.root), self.input_nodes[k], scope))
             return found if found.count("\n") < 12 else ""
         return ""

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .. import functions
-from ..graph import afresh
-from ..ops.base import Value, as_array
+from ..core.op import Value
+from ..eager import functions
+from ..eager.interpreter import current
+from ..eager.tensor import parameter
+from ..ops.base import as_array
 from ..ops.selection import gate
-from ..seeds import Seed, generator
-from ..tensor import parameter
 from .losses import checked_labels
 from .module import Module
+from .seeds import Seed, generator
 
 
 class Linear(Module):
@@ -55,7 +56,7 @@ class Dropout(Module):
             return x
         x, rng = as_array(x), self.generator
         shape = x.shape
-        kept = afresh(lambda: rng.random(shape, np.float32), rng) >= self.p
+        kept = current.get().each_call(lambda: rng.random(shape, np.float32), rng) >= self.p
         return gate(x, kept) * (1 / (1 - self.p) if self.p < 1 else 0)
 
 

@@ -5,16 +5,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .. import functions
-from ..graph import holds
+from ..core.op import Value
+from ..eager import functions
+from ..eager.interpreter import current, node_of
+from ..eager.labels import is_labelled, require_same_rows
+from ..eager.tensor import Tensor
 from ..ops.activations import log1m_sigmoid
-from ..ops.base import Value, as_array
+from ..ops.base import as_array
 from ..ops.selection import gate
-from ..tensor import Tensor
 
 
 def _require(ok: Value, values: Value, what: str, rule: str) -> None:
-    if not holds(ok):
+    if not current.get().holds(ok):
         plain = values.numpy() if isinstance(values, Tensor) else values
         raise ValueError(f"found the {what} {np.asarray(plain)[~np.asarray(ok)].flat[0]}, but each must be {rule}")
 
@@ -36,7 +38,7 @@ def _checked_probabilities(p: Value, what: str, hint: str = "") -> None:
 
 
 def _paired(prediction: Value, target: Value) -> tuple[Value, Value]:
-    prediction, target = as_array(prediction), as_array(target)
+    prediction, target = map(as_array, functions.keeping_labels(prediction, target))
     if prediction.shape != target.shape:
         raise ValueError(
             f"the prediction has shape {prediction.shape} but the target has shape {target.shape}; reshape one to match"
@@ -58,12 +60,18 @@ def one_hot(labels: Value, num_classes: int | None = None, dtype: DTypeLike = fl
     return (checked_labels(labels, classes)[..., None] == np.arange(classes)).astype(dtype)
 
 
+def _row_labels(logits: Value, labels: Value) -> Value:
+    if isinstance(logits, Tensor) and is_labelled(labels):
+        require_same_rows(node_of(logits), labels)
+    return as_array(labels)
+
+
 def cross_entropy(logits: Value, labels: Value, weight: Value = None, reduction: str = "mean") -> Any:
     """The cross-entropy of `softmax(logits)`, whose last axis is the classes, against integer or one-hot labels.
 
     With a `weight` for each class, the mean is a weighted one.
     """
-    logs, labels = functions.log_softmax(logits), as_array(labels)
+    logs, labels = functions.log_softmax(logits), _row_labels(logits, labels)
     if labels.shape == logs.shape:
         _checked_probabilities(labels, "one-hot entry")
         chosen = labels.astype(logs.dtype)

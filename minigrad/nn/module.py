@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from ..arraylike import Array
-from ..node import clock
-from ..ops.base import Value, as_array
-from ..tensor import Tensor
+from ..core.node import clock
+from ..core.op import Array, Value
+from ..eager.names import LAYER, latest_node
+from ..eager.tensor import Tensor
+from ..ops.base import as_array
+from ..transforms.trees import branches
 
 
 def members(root: Any, kind: type) -> dict[str, Any]:
@@ -19,15 +21,7 @@ def members(root: Any, kind: type) -> dict[str, Any]:
         seen.add(id(item))
         if isinstance(item, kind):
             found[name] = item
-        parts = (
-            item._parts()
-            if isinstance(item, Module)
-            else item.items()
-            if isinstance(item, dict)
-            else enumerate(item)
-            if isinstance(item, list | tuple)
-            else ()
-        )
+        parts = item._parts() if isinstance(item, Module) else (branches(item) or {}).items()
         for key, part in parts:
             visit(f"{name}.{key}" if name else str(key), part)
 
@@ -44,9 +38,11 @@ def checked_state(tensors: Mapping[str, Tensor], state: Mapping[str, Value]) -> 
     """Each tensor with its new value, once all of them are known to fit."""
     missing, extra = [name for name in tensors if name not in state], [name for name in state if name not in tensors]
     if missing or extra:
-        faults = [f"has no value for {missing}"] * bool(missing) + [
-            f"has values for {extra}, which do not exist here"
-        ] * bool(extra)
+        faults = []
+        if missing:
+            faults.append(f"has no value for {missing}")
+        if extra:
+            faults.append(f"has values for {extra}, which do not exist here")
         raise ValueError(f"the saved state {' and '.join(faults)}")
     pairs = [(t, as_array(state[name])) for name, t in tensors.items()]
     for name, (t, value) in zip(tensors, pairs):
@@ -66,16 +62,17 @@ class Module:
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         start = clock()
         out = self.forward(*args, **keywords)
-        if type(out) is Tensor and out._node.needs and out._node.serial > start:
-            note = out._node.annotate()
-            note.module = note.module or (start, type(self).__name__)
+        if type(out) is Tensor:
+            node = latest_node(out)
+            if node.requires_grad and node.serial > start and LAYER.of(node) is None:
+                LAYER.put(node, (start, type(self).__name__))
         return out
 
     def _parts(self) -> Iterable[tuple[Any, Any]]:
         return vars(self).items()
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
-        """The parameters with their dotted names. One that is shared comes once."""
+        """The parameters with their dotted names. One that is shared comes once, and frozen ones are among them."""
         return [(name, t) for name, t in members(self, Tensor).items() if t.is_parameter]
 
     def parameters(self) -> list[Tensor]:

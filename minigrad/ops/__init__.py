@@ -1,8 +1,9 @@
-"""Every op with its derivative, in plain NumPy. Importing a family registers it in `base.NUMPY`."""
+"""Every op with its derivative, in plain NumPy. Importing a family registers it in `core.op.NUMPY`."""
 
 from . import (  # noqa: F401
     activations,
     arithmetic,
+    copies,
     discrete,
     elementary,
     indexing,

@@ -5,11 +5,33 @@ from functools import cache
 
 import numpy as np
 
-from .base import NUMPY, Function, Op, Recorder, Value, ufunc
+from ..core.op import NUMPY, Function, Handle, Op, Value, ufunc
 
-UFUNCS = """equal not_equal less less_equal greater greater_equal logical_and logical_or logical_not logical_xor
-    bitwise_and bitwise_or bitwise_xor invert isnan isinf isfinite signbit sign floor ceil rint trunc
-    floor_divide heaviside""".split()  # noqa: SIM905
+equal = ufunc(np.equal, scalar="{0} == {1}")
+not_equal = ufunc(np.not_equal, scalar="{0} != {1}")
+less = ufunc(np.less, scalar="{0} < {1}")
+less_equal = ufunc(np.less_equal, scalar="{0} <= {1}")
+greater = ufunc(np.greater, scalar="{0} > {1}")
+greater_equal = ufunc(np.greater_equal, scalar="{0} >= {1}")
+isnan = ufunc(np.isnan, scalar="{0} != {0}")
+isfinite = ufunc(np.isfinite, scalar="abs({0}) < math.inf")
+sign = ufunc(np.sign, scalar="select({0} > 0, 1.0, select({0} < 0, -1.0, {0} * 0))")
+floor = ufunc(np.floor, scalar="np.floor({0})")
+ceil = ufunc(np.ceil, scalar="np.ceil({0})")
+floor_divide = ufunc(np.floor_divide)
+
+logical_and = ufunc(np.logical_and, scalar="{0} & {1}")
+logical_or = ufunc(np.logical_or, scalar="{0} | {1}")
+logical_not = ufunc(np.logical_not, scalar="not {0}")
+bitwise_and = ufunc(np.bitwise_and, scalar="{0} & {1}")
+bitwise_or = ufunc(np.bitwise_or, scalar="{0} | {1}")
+bitwise_xor = ufunc(np.bitwise_xor)
+invert = ufunc(np.invert, scalar="not {0}")
+LOGIC = (logical_and, logical_or, logical_not, bitwise_and, bitwise_or, invert)  # Their scalar code takes booleans.
+
+for _function in (np.logical_xor, np.isinf, np.signbit, np.rint, np.trunc, np.heaviside):
+    ufunc(_function)
+
 OF_VALUES = """argmax argmin nanargmax nanargmin argsort argpartition argwhere nonzero flatnonzero count_nonzero
     all any allclose isclose array_equal array_equiv isin isneginf isposinf isreal iscomplex round around fix
     searchsorted digitize""".split()  # noqa: SIM905
@@ -40,13 +62,11 @@ def of_values(function: Function) -> Function:
 
 def _of_shapes(function: Callable[..., Value]) -> Function:
     def stand_in(x: Value) -> Value:
-        return np.broadcast_to(np.zeros((), x.dtype), x.shape) if isinstance(x, Recorder) else x  # type: ignore[attr-defined]
+        return np.broadcast_to(np.zeros((), x.dtype), x.shape) if isinstance(x, Handle) else x  # type: ignore[attr-defined]
 
     return lambda *args, **keywords: function(*map(stand_in, args), **keywords)
 
 
-for _name in UFUNCS:
-    ufunc(getattr(np, _name))
 NUMPY.update({getattr(np, name): of_values(getattr(np, name)) for name in OF_VALUES})
 NUMPY.update({getattr(np, name): _of_shapes(getattr(np, name)) for name in OF_SHAPES})
 NUMPY[np.linalg.matrix_rank] = of_values(np.linalg.matrix_rank)

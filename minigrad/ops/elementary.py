@@ -1,37 +1,41 @@
 """Exponentials, logarithms, roots, and the circular and hyperbolic functions."""
 
 import math
+from typing import Unpack
 
 import numpy as np
 
-from .base import NUMPY, Op, Value, define, implements, ufunc
+from ..core.op import NUMPY, Function, Knowledge, Op, Value, define, ufunc
+from .arithmetic import square
+from .base import implements
+from .selection import absolute
 
 LN2, LN10 = math.log(2), math.log(10)
 
 
-def _logarithm(function: Value, rule: Value) -> Op:
+def _logarithm(function: np.ufunc, rule: Function, **knowledge: Unpack[Knowledge]) -> Op:
     # log(0) is exactly -inf, and is often multiplied by a constant 0 or left unselected: nothing to warn of.
-    op = ufunc(function, rule, forward=np.errstate(divide="ignore")(lambda x: function(x)))
+    op = ufunc(function, rule, forward=np.errstate(divide="ignore")(lambda x: function(x)), **knowledge)
     op.ufunc = None
     return op
 
 
-exp = ufunc(np.exp, lambda g, out, x: g * out)
+exp = ufunc(np.exp, lambda g, out, x: g * out, scalar="exp(np.float64({0}))", latex=r"\exp ")
 exp2 = ufunc(np.exp2, lambda g, out, x: g * out * LN2)
-expm1 = ufunc(np.expm1, lambda g, out, x: g * np.exp(x))
-log = _logarithm(np.log, lambda g, out, x: g / x)
-log2 = _logarithm(np.log2, lambda g, out, x: g / (x * LN2))
-log10 = _logarithm(np.log10, lambda g, out, x: g / (x * LN10))
-log1p = _logarithm(np.log1p, lambda g, out, x: g / (1 + x))
-sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out))
+expm1 = ufunc(np.expm1, lambda g, out, x: g * np.exp(x), scalar="expm1(np.float64({0}))")
+log = _logarithm(np.log, lambda g, out, x: g / x, scalar="log(np.float64({0}))", latex=r"\log ")
+log2 = _logarithm(np.log2, lambda g, out, x: g / (x * LN2), scalar="np.log2({0})")
+log10 = _logarithm(np.log10, lambda g, out, x: g / (x * LN10), scalar="np.log10({0})")
+log1p = _logarithm(np.log1p, lambda g, out, x: g / (1 + x), scalar="log1p(np.float64({0}))")
+sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out), scalar="np.sqrt({0})")
 cbrt = ufunc(np.cbrt, lambda g, out, x: g / (3 * out**2))
 
-sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x))
-cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
-tan = ufunc(np.tan, lambda g, out, x: g * (1 + out**2))
+sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x), scalar="np.sin({0})", latex=r"\sin ")
+cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x), scalar="np.cos({0})", latex=r"\cos ")
+tan = ufunc(np.tan, lambda g, out, x: g * (1 + out**2), scalar="np.tan({0})")
 arcsin = ufunc(np.arcsin, lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)))
 arccos = ufunc(np.arccos, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)))
-arctan = ufunc(np.arctan, lambda g, out, x: g / (1 + x**2))
+arctan = ufunc(np.arctan, lambda g, out, x: g / (1 + x**2), scalar="np.arctan({0})")
 arctan2 = ufunc(
     np.arctan2,
     lambda g, out, y, x: g * (x / np.hypot(x, y)) / np.hypot(x, y),
@@ -41,12 +45,23 @@ hypot = ufunc(
     np.hypot, lambda g, out, x, y: g * x / (out + (out == 0)), lambda g, out, x, y: g * y / (out + (out == 0))
 )
 
-sinh = ufunc(np.sinh, lambda g, out, x: g * np.cosh(x))
-cosh = ufunc(np.cosh, lambda g, out, x: g * np.sinh(x))
-tanh = ufunc(np.tanh, lambda g, out, x: g * sech2(x))
+sinh = ufunc(np.sinh, lambda g, out, x: g * np.cosh(x), scalar="np.sinh({0})")
+cosh = ufunc(np.cosh, lambda g, out, x: g * np.sinh(x), scalar="np.cosh({0})")
+tanh = ufunc(np.tanh, lambda g, out, x: g * sech2(x), scalar="tanh(np.float64({0}))", latex=r"\tanh ")
+
+
+def _sech2_expansion(x: Value) -> Value:
+    decay = exp(absolute(x) * -2)
+    return decay / square(decay + 1.0) * 4
+
+
 # The slope of tanh is its own op because 1 - tanh(x)**2 rounds to 0 from x = 19 on.
 sech2: Op = define(
-    "sech2", lambda x: 1 / np.cosh(x) ** 2, lambda g, out, x: -2 * g * out * np.tanh(x), kind="elementwise"
+    "sech2",
+    lambda x: 1 / np.cosh(x) ** 2,
+    lambda g, out, x: -2 * g * out * np.tanh(x),
+    kind="elementwise",
+    expansion=_sech2_expansion,
 )
 arcsinh = ufunc(np.arcsinh, lambda g, out, x: g / np.hypot(x, 1))
 arccosh = ufunc(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))

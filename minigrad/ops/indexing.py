@@ -8,9 +8,11 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from .base import NUMPY, Function, Op, Recorder, Shape, Value, as_array, define, implements, refuse, shape_of
+from ..core.op import NUMPY, Function, Handle, Op, Shape, Value, define
+from .axes import Flow
+from .base import as_array, implements, refuse, shape_of
 from .reductions import axes_of
 from .selection import gate
 
@@ -18,7 +20,7 @@ ARRAY = "array"
 Key = tuple[Any, ...]
 
 
-def _filled(key: Key, arrays: tuple[Value, ...]) -> Key:
+def filled(key: Key, arrays: tuple[Value, ...]) -> Key:
     remaining = iter(arrays)
     return tuple(next(remaining) if part == ARRAY else part for part in key)
 
@@ -29,14 +31,14 @@ def split_key(key: Value) -> tuple[Value, ...]:
         if type(part) is slice:
             part = slice(*[end if end is None else operator.index(end) for end in (part.start, part.stop, part.step)])
         elif not (part is None or part is ... or isinstance(part, int | np.integer)):
-            arrays.append(as_array(part) if isinstance(part, Recorder) or np.size(part) else np.asarray(part, int))
+            arrays.append(as_array(part) if isinstance(part, Handle) or np.size(part) else np.asarray(part, int))
             part = ARRAY
         parts.append(part)
     return tuple(parts), *arrays
 
 
 def _gather(x: Value, key: Key, *arrays: Value) -> Value:
-    return x[_filled(key, arrays) if arrays else key]
+    return x[filled(key, arrays) if arrays else key]
 
 
 def add_at(total: Value, g: Value, key: Key, *arrays: Value) -> Value:
@@ -55,7 +57,7 @@ def add_at(total: Value, g: Value, key: Key, *arrays: Value) -> Value:
             for row, part in zip(rows.tolist(), np.reshape(g, (-1, width))):
                 total.reshape(-1, width)[row] += part
     else:
-        np.add.at(total, _filled(key, arrays), g)
+        np.add.at(total, filled(key, arrays), g)
     return total
 
 
@@ -69,34 +71,68 @@ def _scatter(g: Value, shape: Shape, key: Key, *arrays: Value) -> Value:
 
 def _overwrite(x: Value, value: Value, key: Key, *arrays: Value) -> Value:
     out = np.array(x)
-    out[_filled(key, arrays)] = value
+    out[filled(key, arrays)] = value
     return out
 
 
-def _written_rule(g: Value, out: Value, x: Value, value: Value, key: Key, *arrays: Value) -> Value:
+def _last_writes(shape: Shape, key: Key, *arrays: Value) -> Value:
+    """For each position that a key names, whether this is the last time that it does."""
+    latest, where = np.empty(shape, np.intp), filled(key, arrays)
+    named = np.shape(latest[where])
+    turns = np.arange(math.prod(named)).reshape(named)
+    latest[where] = turns
+    return latest[where] == turns
+
+
+def written_rule(g: Value, out: Value, x: Value, value: Value, key: Key, *arrays: Value) -> Value:
     g = gather(g, key, *arrays)
-    if arrays:  # Where a position is written twice, only the last write counts.
-        tickets = np.arange(g.size).reshape(g.shape)
-        g = gate(g, gather(overwrite(np.zeros(x.shape, int), tickets, key, *arrays), key, *arrays) == tickets)
+    if arrays:
+        g = gate(g, last_writes(x.shape, key, *arrays))
     missing = len(shape_of(value)) - g.ndim
     return g[(None,) * missing] if missing > 0 else g
 
 
-gather: Op = define("index", _gather, lambda g, out, x, *where: scatter(g, x.shape, *where), kind="move")
+def _gather_flow(x: Value, key: Key, *arrays: Value) -> Flow | None:
+    """An axis survives a key of numbers and slices if it is taken whole."""
+    if arrays or any(isinstance(part, bool) for part in key):
+        return None
+    shape: list[int] = []
+    targets: list[int | None] = []
+    for part in spelled_out(key, len(x.shape)):
+        if part is None:
+            shape.append(1)
+            continue
+        whole = range(x.shape[len(targets)])
+        targets.append(len(shape) if part == slice(None) else None)
+        if isinstance(part, slice):
+            shape.append(len(whole[part]))
+    return Flow(tuple(shape), [targets])
+
+
+def spelled_out(key: Key, ndim: int) -> Key:
+    """A key of numbers, slices and None, with a whole slice for each axis that it leaves out."""
+    used = sum(part is not None and part is not ... for part in key)
+    at = next((i for i, part in enumerate(key) if part is ...), len(key))
+    return (*key[:at], *[slice(None)] * (ndim - used), *key[at + 1 :])
+
+
+def gather_rule(g: Value, out: Value, x: Value, *where: Value) -> Value:
+    return scatter(g, x.shape, *where)
+
+
+gather: Op = define("index", _gather, gather_rule, axes=_gather_flow, views=True)
 scatter: Op = define(
     "scatter",
     _scatter,
     lambda g, out, x, shape, *where: gather(g, *where),
+    axes=lambda g, shape, *where: Flow(shape, []),
 )
-overwrite: Op = define("overwrite", _overwrite, lambda g, out, x, value, *where: overwrite(g, 0, *where), _written_rule)
+overwrite: Op = define("overwrite", _overwrite, lambda g, out, x, value, *where: overwrite(g, 0, *where), written_rule)
+last_writes = define("last_writes", _last_writes)
 
 
 def getitem(x: Value, key: Value) -> Value:
     return gather(x, (key,)) if type(key) is int else gather(x, *split_key(key))
-
-
-def setitem(x: Value, key: Value, value: Value) -> Value:
-    return overwrite(x, value, *split_key(key))
 
 
 def along(axis: int, part: Value) -> Key:
@@ -158,7 +194,7 @@ def tile(A: Value, reps: Value) -> Value:
     shape, reps = (1,) * (len(reps) - A.ndim) + A.shape, [1] * (A.ndim - len(reps)) + reps
     stretched: Shape = tuple(n for pair in zip(reps, shape) for n in pair)
     copies = np.broadcast_to(A.reshape([n for size in shape for n in (1, size)]), stretched)
-    return copies.reshape([r * n for r, n in zip(reps, shape)])
+    return copies.copy().reshape([r * n for r, n in zip(reps, shape)])
 
 
 def rearranged(function: Function) -> Function:
@@ -171,12 +207,26 @@ def rearranged(function: Function) -> Function:
     return composition
 
 
+def _diagonal_rule(g: Value, out: Value, x: Value, offset: int = 0) -> Value:
+    steps = np.arange(g.shape[-1])
+    return scatter(g, x.shape, (..., ARRAY, ARRAY), steps + max(-offset, 0), steps + max(offset, 0))
+
+
+# The diagonal of the last two axes. NumPy gives it as a read-only view, except from `einsum`.
+diagonal_of = define("diagonal", lambda x, offset: x.diagonal(offset, -2, -1), _diagonal_rule, views=True)
+writable_diagonal = define("diag", lambda x: np.einsum("...ii->...i", x), _diagonal_rule, views=True)
+
+
 @implements(np.diagonal)
 def diagonal(a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
-    a = np.moveaxis(as_array(a), (axis1, axis2), (-2, -1))
-    row, column = max(-offset, 0), max(offset, 0)
-    steps = np.arange(min(a.shape[-2] - row, a.shape[-1] - column))
-    return a[..., steps + row, steps + column]
+    return diagonal_of(np.moveaxis(as_array(a), (axis1, axis2), (-2, -1)), offset)
+
+
+@implements(np.rot90)
+def rot90(m: Value, k: int = 1, axes: Value = (0, 1)) -> Value:
+    first, second = normalize_axis_tuple(axes, m.ndim, "axes")
+    flipped = flip(m, [(), second, (first, second), first][k % 4])
+    return flipped.swapaxes(first, second) if k % 2 else flipped
 
 
 @implements(np.diag)
@@ -195,5 +245,5 @@ NUMPY[np.trace] = lambda a, offset=0, axis1=0, axis2=1: diagonal(a, offset, axis
 NUMPY[np.tril] = lambda m, k=0: gate(m, np.tril(np.ones(m.shape[-2:], bool), k))
 NUMPY[np.triu] = lambda m, k=0: gate(m, np.triu(np.ones(m.shape[-2:], bool), k))
 NUMPY[np.fliplr], NUMPY[np.flipud] = lambda m: flip(m, 1), lambda m: flip(m, 0)
-for _function in (np.roll, np.rot90, np.delete):
+for _function in (np.roll, np.delete):
     NUMPY[_function] = rearranged(_function)

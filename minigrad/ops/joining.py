@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from .base import NUMPY, Function, Value, as_array, define, implements, refuse
+from ..core.op import NUMPY, Function, Value, define
+from .base import as_array, implements, refuse
 from .indexing import along, rearranged
 
 # Every rule is handed all the arguments, so one join of n parts would cost n². More parts join as a tree.
@@ -82,7 +83,7 @@ def block(arrays: Value) -> Value:
         return as_array(item)[(None,) * (ndim - np.ndim(item))]
 
     ndim = max(depth(arrays), rank(arrays))
-    return build(arrays)
+    return build(arrays) if isinstance(arrays, list) else arrays.copy()
 
 
 NUMPY[np.vstack] = lambda tup: concatenate([np.atleast_2d(a) for a in tup], 0)
@@ -122,4 +123,4 @@ def pad(array: Value, pad_width: Value, mode: str = "constant", *, constant_valu
             for side in (0, 1)
         )
         array = concatenate([before, array, after], axis) if widths[axis].any() else array
-    return array
+    return array if widths.any() else array.copy()

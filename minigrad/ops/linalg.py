@@ -8,9 +8,10 @@ from functools import reduce
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .base import NUMPY, Op, Value, as_array, define, implements
+from ..core.op import NUMPY, Joint, Op, Value, define
+from .base import as_array, implements
 from .indexing import ARRAY, gather, scatter
-from .reductions import axes_of, kept_shape, length
+from .reductions import axes_of, euclidean_norm, kept_shape
 from .selection import gate
 
 EighResult = namedtuple("EighResult", "eigenvalues eigenvectors")
@@ -66,7 +67,13 @@ cofactors: Op = define("cofactors", _cofactors, _cofactor_rule)
 det = NUMPY[np.linalg.det] = define("det", np.linalg.det, lambda g, out, a: _scale(g) * cofactors(a))
 logabsdet = define("logabsdet", lambda a: np.linalg.slogdet(a)[1], lambda g, out, a: _scale(g) * inv(a).mT)
 det_sign = define("det_sign", lambda a: np.linalg.slogdet(a)[0])
-NUMPY[np.linalg.slogdet] = lambda a: SlogdetResult(det_sign(a), logabsdet(a))
+size_and_sign = Joint(lambda a: np.linalg.slogdet(a)[::-1], logabsdet, det_sign)
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Value) -> SlogdetResult:
+    size, sign = size_and_sign(a)
+    return SlogdetResult(np.sign(sign), size)
 
 
 def _tall_pinv_rule(g: Value, out: Value, a: Value, cutoff: Value) -> Value:
@@ -112,18 +119,24 @@ def _over_gaps(inner: Value, values: Value, used: Value) -> Value:
     return gate(inner / np.where(counts, gaps, 1), counts)
 
 
-def _eigenvalue_rule(g: Value, out: Value, a: Value) -> Value:
-    vectors = eigenvectors(a)
+def _eigenvalue_rule(g: Value, results: Value, a: Value) -> Value:
+    _, vectors = results
     return (vectors * g[..., None, :]) @ vectors.mT
 
 
-def _eigenvector_rule(g: Value, out: Value, a: Value) -> Value:
-    return _symmetric(out @ _over_gaps(out.mT @ g, eigenvalues(a), np.any(g != 0, axis=-2)) @ out.mT)
+def _eigenvector_rule(g: Value, results: Value, a: Value) -> Value:
+    values, vectors = results
+    return _symmetric(vectors @ _over_gaps(vectors.mT @ g, values, np.any(g != 0, axis=-2)) @ vectors.mT)
 
 
 lower_root = define("cholesky", np.linalg.cholesky, _cholesky_rule)
-eigenvalues = define("eigvalsh", np.linalg.eigvalsh, _eigenvalue_rule)
-eigenvectors = define("eigenvectors", lambda a: np.linalg.eigh(a)[1], _eigenvector_rule)
+eigensystem = Joint(
+    np.linalg.eigh,
+    define("eigenvalues", lambda a: np.linalg.eigh(a)[0], _eigenvalue_rule),
+    define("eigenvectors", lambda a: np.linalg.eigh(a)[1], _eigenvector_rule),
+)
+# The values alone take less than half the time, so their vectors wait until a gradient asks for them.
+eigenvalues = define("eigvalsh", np.linalg.eigvalsh, lambda g, out, a: _eigenvalue_rule(g, eigensystem(a), a))
 NUMPY[np.linalg.cholesky] = lambda a, upper=False: lower_root(a.mT).mT if upper else lower_root(a)
 
 
@@ -134,34 +147,32 @@ def eigvalsh(a: Value, UPLO: str = "L") -> Value:
 
 @implements(np.linalg.eigh)
 def eigh(a: Value, UPLO: str = "L") -> Value:
-    return EighResult(eigvalsh(a, UPLO), eigenvectors(a.mT if UPLO.upper() == "U" else a))
+    return EighResult(*eigensystem(a.mT if UPLO.upper() == "U" else a))
 
 
-def _stacked_vectors(a: Value) -> Value:
-    u, _, vh = np.linalg.svd(a, full_matrices=False)
-    return np.concatenate([u, vh.mT], -2)
+def _thin_svd(a: Value) -> Value:
+    return np.linalg.svd(a, full_matrices=False)
 
 
-def _sides(stacked: Value, a: Value) -> tuple[Value, Value]:
-    return stacked[..., : a.shape[-2], :], stacked[..., a.shape[-2] :, :]
+def _singular_value_rule(g: Value, results: Value, a: Value) -> Value:
+    u, _, vh = results
+    return (u * g[..., None, :]) @ vh
 
 
-def _singular_value_rule(g: Value, out: Value, a: Value) -> Value:
-    u, v = _sides(singular_vectors(a), a)
-    return (u * g[..., None, :]) @ v.mT
-
-
-def _singular_vector_rule(g: Value, out: Value, a: Value) -> Value:
-    (u, v), (gu, gv), s = _sides(out, a), _sides(g, a), singular_values(a)
+def _left_vector_rule(g: Value, results: Value, a: Value) -> Value:
+    u, s, vh = results
     used = np.any(g != 0, axis=-2)
-    turn_u, turn_v = _over_gaps(u.mT @ gu, s**2, used), _over_gaps(v.mT @ gv, s**2, used)
-    total = u @ ((turn_u + turn_u.mT) * s[..., None, :] + s[..., :, None] * (turn_v + turn_v.mT)) @ v.mT
-    divisor = np.where(used | (s != 0), s, 1)[..., None, :]
+    turn = _over_gaps(u.mT @ g, s**2, used)
+    total = u @ ((turn + turn.mT) * s[..., None, :])
     if a.shape[-2] > a.shape[-1]:
-        total = total + ((gu - u @ (u.mT @ gu)) / divisor) @ v.mT
-    if a.shape[-2] < a.shape[-1]:
-        total = total + u @ ((gv - v @ (v.mT @ gv)) / divisor).mT
-    return total
+        total = total + (g - u @ (u.mT @ g)) / np.where(used | (s != 0), s, 1)[..., None, :]
+    return total @ vh
+
+
+def _right_vector_rule(g: Value, results: Value, a: Value) -> Value:
+    """The right vectors of a matrix are the left vectors of its transpose."""
+    u, s, vh = results
+    return _left_vector_rule(g.mT, (vh.mT, s, u.mT), a.mT).mT
 
 
 def _require_zero(g: Value) -> Value:
@@ -176,8 +187,13 @@ def _completed(basis: Value) -> Value:
     return np.linalg.qr(basis, "complete")[0][..., basis.shape[-1] :]
 
 
-singular_values = define("svdvals", lambda a: np.linalg.svd(a, compute_uv=False), _singular_value_rule)
-singular_vectors = define("singular_vectors", _stacked_vectors, _singular_vector_rule)
+thin_svd = Joint(
+    _thin_svd,
+    define("left_singular_vectors", lambda a: _thin_svd(a).U, _left_vector_rule),
+    define("singular_values", lambda a: _thin_svd(a).S, _singular_value_rule),
+    define("right_singular_vectors", lambda a: _thin_svd(a).Vh, _right_vector_rule),
+)
+singular_values = define("svdvals", np.linalg.svdvals, lambda g, out, a: _singular_value_rule(g, thin_svd(a), a))
 # The columns that complete an orthonormal basis. They have no derivative, so using them in a loss raises.
 completion = define("completion", _completed, lambda g, out, basis: basis * unused(g))
 unused: Op = define("unused", _require_zero, lambda g, out, x: np.zeros_like(x) * g)
@@ -188,11 +204,12 @@ NUMPY[np.linalg.svdvals] = singular_values
 def svd(a: Value, full_matrices: bool = True, compute_uv: bool = True) -> Value:
     if not compute_uv:
         return singular_values(a)
-    u, v = (
-        np.concatenate([side, completion(side)], -1) if full_matrices and side.shape[-2] > side.shape[-1] else side
-        for side in _sides(singular_vectors(a), a)
-    )
-    return SVDResult(u, singular_values(a), v.mT)
+    u, s, vh = thin_svd(a)
+    if full_matrices and a.shape[-2] > a.shape[-1]:
+        u = np.concatenate([u, completion(u)], -1)
+    if full_matrices and a.shape[-2] < a.shape[-1]:
+        vh = np.concatenate([vh, completion(vh.mT).mT], -2)
+    return SVDResult(u, s, vh)
 
 
 def _vector_norm(x: Value, ord: Value, axis: Value) -> Value:
@@ -219,7 +236,7 @@ def norm(x: Value, ord: Value = None, axis: Value = None, keepdims: bool = False
     x = x if x.dtype.kind == "f" else x.astype(float)
     axes = axes_of(axis, x.ndim)
     if ord is None or (ord, len(axes)) in (("fro", 2), (2, 1)):
-        return length(x, axes, keepdims)
+        return euclidean_norm(x, axes, keepdims)
     if len(axes) == 2:
         out = _matrix_norm(np.moveaxis(x, axes if axis is None else normalize_axis_tuple(axis, x.ndim), (-2, -1)), ord)
     elif len(axes) == 1 and not isinstance(ord, str):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .base import Function, Op, Value
+from ..core.op import Function, Op, Value
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 LARGE = 1 << 18  # Entries from which an elementwise op is worth splitting.

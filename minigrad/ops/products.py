@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .base import NUMPY, Op, Shape, Value, as_array, define, implements, shape_of
+from ..core.op import NUMPY, Op, Shape, Value, define
+from .axes import REDUCED, Flow
+from .base import as_array, implements, shape_of
+from .indexing import writable_diagonal
 from .parallel import LARGE, tall_product
 
 
 def _matmul(x: Value, y: Value) -> Value:
     try:
         # For small matrices `dot` is the quicker call; for larger ones it may copy where `@` does not.
-        if x.size < 4096 > y.size and 0 < x.ndim < 3 > y.ndim > 0:
+        if x.size < 4096 and y.size < 4096 and x.ndim in (1, 2) and y.ndim in (1, 2):
             return x.dot(y)
         if x.size >= 16 * LARGE and x.ndim == 2 >= y.ndim > 0 and x.shape[1] == len(y):  # noqa: SIM102
             if min(x.shape) * (y.size // len(y)) <= 4096 and max(x.shape) >= 64 * min(x.shape):
@@ -45,7 +48,18 @@ def _right_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
     return matmul(x.mT, g)
 
 
-matmul = NUMPY[np.matmul] = NUMPY[np.linalg.matmul] = define("matmul", _matmul, _left_rule, _right_rule)
+def _matmul_flow(x: Value, y: Value) -> Flow | None:
+    if len(x.shape) not in (1, 2) or len(y.shape) not in (1, 2) or x.shape[-1] != y.shape[0]:
+        return None
+    shape = x.shape[:-1] + y.shape[1:]
+    left: list[int | None] = [0, REDUCED] if len(x.shape) == 2 else [REDUCED]
+    right: list[int | None] = [REDUCED, len(shape) - 1] if len(y.shape) == 2 else [REDUCED]
+    return Flow(shape, [left, right])
+
+
+matmul = NUMPY[np.matmul] = NUMPY[np.linalg.matmul] = define(
+    "matmul", _matmul, _left_rule, _right_rule, axes=_matmul_flow
+)
 
 
 class Sparse:
@@ -158,7 +172,8 @@ def _without_repeats(a: Value, letters: str) -> Term:
     for letter in letters:
         while letters.count(letter) > 1:
             i, j = letters.index(letter), letters.rindex(letter)
-            a, letters = np.diagonal(a, 0, i, j), letters[:i] + letters[i + 1 : j] + letters[j + 1 :] + letter
+            a = writable_diagonal(np.moveaxis(a, (i, j), (-2, -1)))
+            letters = letters[:i] + letters[i + 1 : j] + letters[j + 1 :] + letter
     return a, letters
 
 

@@ -2,15 +2,18 @@
 
 import math
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from .arithmetic import astype
-from .base import NUMPY, Function, Op, Shape, Value, as_array, define, implements
+from ..core import backward
+from ..core.op import NUMPY, Function, Op, Shape, Value, define
+from .arithmetic import square
+from .base import as_array, implements
+from .copies import astype
+from .elementary import sqrt
 from .selection import gate
-from .shapes import reshaped, spread
+from .shapes import reshaped, stretched
 
 _NARROW = 32  # NumPy reduces a last axis this short one row at a time, several times slower than it could.
 
@@ -40,11 +43,25 @@ def keep(reduced: Value, x: Value, axis: Shape) -> Value:
     return reshaped(reduced, kept_shape(x.shape, axis))
 
 
-def _sum(x: Value, axis: Shape, keepdims: Any) -> Value:
+def _sum(x: Value, axis: Shape, keepdims: Value) -> Value:
     if x.ndim == 2 and len(axis) == 1 and len(x) > 256 and 1 < x.shape[1] <= _NARROW and x.dtype.char in "fd":
-        total = np.einsum("ij->i" if axis[0] else "ij->j", x)
-        return total.reshape(kept_shape(x.shape, axis)) if keepdims else total
+        sums = np.einsum("ij->i" if axis[0] else "ij->j", x)
+        return sums.reshape(kept_shape(x.shape, axis)) if keepdims else sums
     return np.add.reduce(x, axis, keepdims=keepdims)
+
+
+def total(x: Value, axis: Shape, keepdims: bool) -> Value:
+    """`summed`, where the order of the additions is ours to choose. For a small matrix, a product is quicker."""
+    if type(x) is not np.ndarray:
+        return summed(x, axis, keepdims)
+    if x.size > 4096 or x.dtype.char not in "fd" or len(axis) != 1 or x.ndim > 2:
+        return _sum(x, axis, keepdims)
+    ones = _ones(x.shape[axis[0]], x.dtype)
+    result = x.dot(ones) if axis[0] else ones.dot(x)
+    return result.reshape(kept_shape(x.shape, axis)) if keepdims else result
+
+
+_ones = lru_cache(64)(np.ones)
 
 
 def _mean(x: Value, axis: Shape, keepdims: bool) -> Value:
@@ -91,11 +108,11 @@ def carried_back(g: Value, carry: Value) -> Value:
     return g
 
 
-summed = define("sum", _sum, lambda g, out, x, axis, _: spread(keep(g, x, axis), x.shape), kind="reduction")
+summed = define("sum", _sum, lambda g, out, x, axis, _: stretched(keep(g, x, axis), x.shape), kind="reduction")
 averaged = define(
     "mean",
     _mean,
-    lambda g, out, x, axis, _: spread(keep(g, x, axis) / count(x.shape, axis), x.shape),
+    lambda g, out, x, axis, _: stretched(keep(g, x, axis) / count(x.shape, axis), x.shape),
     kind="reduction",
 )
 largest = define("max", _extreme(np.maximum), _extreme_rule, kind="reduction")
@@ -103,11 +120,12 @@ smallest = define("min", _extreme(np.minimum), _extreme_rule, kind="reduction")
 product = define(
     "prod", lambda x, axis, keepdims: np.multiply.reduce(x, axis, keepdims=keepdims), _prod_rule, kind="reduction"
 )
-length = define(
+euclidean_norm = define(
     "norm",
     lambda x, axis, keepdims: np.sqrt(_sum(x * x, axis, keepdims)),
     lambda g, out, x, axis, _: keep(g / (out + (out == 0)), x, axis) * x,
     kind="reduction",
+    expansion=lambda x, axis, keepdims: sqrt(summed(square(x), axis, keepdims)),
 )
 running_sum: Op = define("cumsum", lambda x: x.cumsum(-1), lambda g, out, x: running_sum(g[..., ::-1])[..., ::-1])
 running_product = define(
@@ -116,17 +134,7 @@ running_product = define(
 
 
 def unbroadcast(g: Value, shape: Shape) -> Value:
-    """Undo broadcasting: sum `g` over the axes that an argument of this shape was stretched along."""
-    axis, keepdims, final = _stretched(g.shape, shape)
-    g = summed(g, axis, keepdims)
-    return reshaped(g, shape) if final else g
-
-
-@lru_cache(1024)
-def _stretched(wide: Shape, shape: Shape) -> tuple[Shape, bool, bool]:
-    added = len(wide) - len(shape)
-    ones = [added + i for i, n in enumerate(shape) if n != wide[added + i]]
-    return (*range(added), *ones), not added, bool(added and ones)
+    return backward.unbroadcast(g, shape, total)
 
 
 def _accumulation(op: Op, neutral: int, join: np.ufunc) -> Function:
@@ -182,5 +190,5 @@ def mean(a: Value, axis: Value = None, dtype: Value = None, *, keepdims: bool = 
     a = as_array(a) if dtype is None else as_array(a).astype(dtype)
     if where is True:
         return averaged(a, axes_of(axis, a.ndim), keepdims)
-    total = np.sum(a, axis, keepdims=keepdims, where=where)
-    return total / np.sum(np.broadcast_to(where, a.shape), axis, total.dtype, keepdims=keepdims)
+    sums = np.sum(a, axis, keepdims=keepdims, where=where)
+    return sums / np.sum(np.broadcast_to(where, a.shape), axis, sums.dtype, keepdims=keepdims)

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from .base import NUMPY, Op, Value, as_array, define, implements, ufunc
+from ..core.op import NUMPY, Op, Value, define, ufunc
+from .base import as_array, implements
 
 
 def _gate(g: Value, mask: Value) -> Value:
@@ -15,7 +16,9 @@ def _gate(g: Value, mask: Value) -> Value:
 
 
 # `g` where `mask` holds and 0 elsewhere. Unlike g * mask, it also turns an infinity or a NaN into 0.
-gate: Op = define("gate", _gate, lambda g, out, x, mask: gate(g, mask), kind="elementwise")
+gate: Op = define(
+    "gate", _gate, lambda g, out, x, mask: gate(g, mask), kind="elementwise", scalar="select({1}, {0}, 0)"
+)
 choose = define(
     "where",
     np.where,
@@ -23,6 +26,7 @@ choose = define(
     lambda g, out, condition, x, y: gate(g, condition),
     lambda g, out, condition, x, y: gate(g, np.logical_not(condition)),
     kind="elementwise",
+    scalar="select({0}, {1}, {2})",
 )
 
 
@@ -31,11 +35,18 @@ def _share(g: Value, out: Value, mine: Value, other: Value) -> Value:
 
 
 _SHARED = (lambda g, out, x, y: _share(g, out, x, y), lambda g, out, x, y: _share(g, out, y, x))
-maximum, minimum = ufunc(np.maximum, *_SHARED), ufunc(np.minimum, *_SHARED)
+maximum = ufunc(np.maximum, *_SHARED, scalar="select(({0} > {1}) | ({0} != {0}), {0}, {1})")
+minimum = ufunc(np.minimum, *_SHARED, scalar="select(({0} < {1}) | ({0} != {0}), {0}, {1})")
 fmax, fmin = ufunc(np.fmax, *_SHARED), ufunc(np.fmin, *_SHARED)
 
-absolute = NUMPY[np.fabs] = ufunc(np.absolute, lambda g, out, x: g * np.sign(x))
-relu = define("relu", lambda x: np.maximum(x, 0), lambda g, out, x: gate(g, x > 0), kind="elementwise")
+absolute = NUMPY[np.fabs] = ufunc(np.absolute, lambda g, out, x: g * np.sign(x), scalar="abs({0})", symbol="abs")
+relu = define(
+    "relu",
+    lambda x: np.maximum(x, 0),
+    lambda g, out, x: gate(g, x > 0),
+    kind="elementwise",
+    expansion=lambda x: maximum(x, 0),
+)
 clamp = define(
     "clip",
     lambda x, low, high: np.minimum(np.maximum(x, low), high),
@@ -43,6 +54,7 @@ clamp = define(
     lambda g, out, x, low, high: gate(g, (x < low) & (low < high)),
     lambda g, out, x, low, high: gate(g, (high < x) | (high < low)),
     kind="elementwise",
+    expansion=lambda x, low, high: minimum(maximum(x, low), high),
 )
 NUMPY[np.copysign] = lambda x, y: np.where(np.signbit(y), -np.abs(x), np.abs(x))
 

@@ -6,32 +6,52 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from .base import NUMPY, Function, Op, Shape, Value, as_array, define, implements, refuse
-
-
-def _spread(x: Value, shape: Shape) -> Value:
-    if math.prod(shape) > 4096:
-        return np.broadcast_to(x, shape)
-    # Filling a small array takes a fifth of the time that NumPy needs to make a view.
-    out = np.empty(shape, x.dtype)
-    out[...] = x
-    return out
+from ..core.op import NUMPY, Function, Handle, Op, Shape, Value, define
+from .axes import Flow, broadcast_flow
+from .base import as_array, implements, refuse
 
 
 def _inverse(order: Shape) -> Shape:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
+def _reshape_flow(x: Value, shape: Shape) -> Flow:
+    """An axis survives if the result has one of its length, with as many entries before it."""
+    result = np.broadcast_to(0, x.shape).reshape(shape).shape
+    places = {(math.prod(result[:axis]), length): axis for axis, length in enumerate(result)}
+    return Flow(result, [[places.get((math.prod(x.shape[:axis]), length)) for axis, length in enumerate(x.shape)]])
+
+
 reshaped: Op = define(
-    "reshape", lambda x, shape: x.reshape(shape), lambda g, out, x, shape: reshaped(g, x.shape), kind="move"
+    "reshape",
+    lambda x, shape: x.reshape(shape),
+    lambda g, out, x, shape: reshaped(g, x.shape),
+    axes=_reshape_flow,
+    views=True,
 )
 permuted: Op = define(
     "transpose",
     lambda x, order: x.transpose(order),
     lambda g, out, x, order: permuted(g, _inverse(order)),
-    kind="move",
+    axes=lambda x, order: Flow(tuple(x.shape[axis] for axis in order), [list(_inverse(order))]),
+    views=True,
 )
-spread = define("broadcast_to", _spread, lambda g, out, x, shape: g, kind="move")
+broadcast = define(
+    "broadcast_to",
+    np.broadcast_to,
+    lambda g, out, x, shape: g,
+    axes=lambda x, shape: broadcast_flow(shape, x),
+    views=True,
+)
+
+
+def stretched(g: Value, shape: Shape) -> Value:
+    """`broadcast` for a rule. Filling a small array takes a fifth of the time that NumPy needs to make a view."""
+    if isinstance(g, Handle) or math.prod(shape) > 4096:
+        return broadcast(g, shape)
+    out = np.empty(shape, g.dtype)
+    out[...] = g
+    return out
 
 
 def _shape(shape: Value) -> Shape:
@@ -41,14 +61,11 @@ def _shape(shape: Value) -> Shape:
 @implements(np.reshape)
 def reshape(a: Value, shape: Value = None, order: str = "C", *, newshape: Value = None, copy: Value = None) -> Value:
     a, shape = as_array(a), _shape(newshape if shape is None else shape)
-    if order not in "CF":
+    if order not in ("C", "F"):
         raise refuse("order", order)
+    if copy:
+        a = a.copy(order)
     return reshaped(a, shape) if order == "C" else reshaped(a.T, shape[::-1]).T
-
-
-@implements(np.ravel)
-def ravel(a: Value, order: str = "C") -> Value:
-    return reshape(a, -1, order)
 
 
 @implements(np.transpose)
@@ -80,13 +97,13 @@ def rollaxis(a: Value, axis: int, start: int = 0) -> Value:
 @implements(np.broadcast_to)
 def broadcast_to(array: Value, shape: Value) -> Value:
     array = as_array(array)
-    return spread(array, np.broadcast_to(np.broadcast_to(0, array.shape), shape).shape)
+    return broadcast(array, np.broadcast_to(np.broadcast_to(0, array.shape), shape).shape)
 
 
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Value) -> tuple[Value, ...]:
     shape = np.broadcast_shapes(*(as_array(a).shape for a in args))
-    return tuple(broadcast_to(a, shape) for a in args)
+    return tuple(a if np.shape(a) == shape and isinstance(a, Handle) else broadcast_to(a, shape) for a in args)
 
 
 @implements(np.full_like)
@@ -99,7 +116,7 @@ def full_like(a: Value, fill_value: Value, dtype: Value = None, shape: Value = N
 def meshgrid(*xi: Value, indexing: str = "xy", sparse: bool = False) -> tuple[Value, ...]:
     probes = np.meshgrid(*(np.empty(as_array(x).size) for x in xi), indexing=indexing, sparse=True)  # type: ignore[call-overload]
     axes = tuple(reshape(x, probe.shape) for x, probe in zip(xi, probes))
-    return axes if sparse else broadcast_arrays(*axes)
+    return tuple(grid.copy() for grid in (axes if sparse else broadcast_arrays(*axes)))
 
 
 def _reshape_like(function: Function) -> Function:

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from .arithmetic import detach
-from .base import NUMPY, Op, Value, as_array, define, implements, refuse
+from ..core.op import NUMPY, Op, Value, define
+from .base import as_array, implements, refuse
+from .copies import detach
 from .indexing import along, take
 
 

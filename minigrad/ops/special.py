@@ -2,23 +2,30 @@
 
 import math
 from importlib import import_module
+from typing import Unpack
 
 import numpy as np
 
+from ..core.op import Function, Knowledge, Op, Value, define
 from .activations import log_sigmoid, sigmoid
-from .base import Function, Op, Value, define
 from .selection import gate
 
 _ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
 
 
-def _from_scipy(name: str, *rules: Function | None) -> Op:
-    return define(name, lambda *args: getattr(import_module("scipy.special"), name)(*args), *rules, kind="elementwise")
+def _from_scipy(name: str, *rules: Function | None, **knowledge: Unpack[Knowledge]) -> Op:
+    knowledge["kind"] = "elementwise"
+    return define(name, lambda *args: getattr(import_module("scipy.special"), name)(*args), *rules, **knowledge)
 
 
-erf = _from_scipy("erf", lambda g, out, x: g * (2 / _ROOT_PI) * np.exp(-(x**2)))
-erfc = _from_scipy("erfc", lambda g, out, x: g * (-2 / _ROOT_PI) * np.exp(-(x**2)))
-ndtr = _from_scipy("ndtr", lambda g, out, x: g * np.exp(-(x**2) / 2) / (_ROOT_2 * _ROOT_PI))
+erf = _from_scipy("erf", lambda g, out, x: g * (2 / _ROOT_PI) * np.exp(-(x**2)), scalar="math.erf({0})")
+erfc = _from_scipy("erfc", lambda g, out, x: g * (-2 / _ROOT_PI) * np.exp(-(x**2)), scalar="math.erfc({0})")
+ndtr = _from_scipy(
+    "ndtr",
+    lambda g, out, x: g * np.exp(-(x**2) / 2) / (_ROOT_2 * _ROOT_PI),
+    expansion=lambda x: erfc(x * -(0.5**0.5)) * 0.5,
+    latex=r"\Phi ",
+)
 log_ndtr = _from_scipy("log_ndtr", lambda g, out, x: g * hazard(x))
 # The normal density over its CDF. Both underflow far to the left, where their ratio is about -x.
 hazard: Op = define(
@@ -28,7 +35,7 @@ hazard: Op = define(
     kind="elementwise",
 )
 logit = _from_scipy("logit", lambda g, out, x: g / (x * (1 - x)))
-gammaln = _from_scipy("gammaln", lambda g, out, x: g * digamma(x))
+gammaln = _from_scipy("gammaln", lambda g, out, x: g * digamma(x), scalar="math.lgamma({0})")
 digamma: Op = _from_scipy("psi", lambda g, out, x: g * polygamma(x, 1))
 polygamma: Op = define(
     "polygamma",

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from .base import NUMPY, Shape, Value, as_array, define, implements
-from .reductions import averaged, axes_of, count, kept_shape, length
+from ..core.op import NUMPY, Shape, Value, define
+from .base import as_array, implements
+from .reductions import averaged, axes_of, count, euclidean_norm, kept_shape, largest
 
 
 def _centred(x: Value, axis: Shape) -> Value:
@@ -14,7 +15,14 @@ def _centred(x: Value, axis: Shape) -> Value:
     return x - averaged.forward(x, axis, True)
 
 
-centred = define("centred", _centred, lambda g, out, x, axis: g - averaged(g, axis, True), kind="along")
+def _centred_expansion(x: Value, axis: Shape) -> Value:
+    x = x - largest(x, axis, True)
+    return x - averaged(x, axis, True)
+
+
+centred = define(
+    "centred", _centred, lambda g, out, x, axis: g - averaged(g, axis, True), kind="along", expansion=_centred_expansion
+)
 
 
 def _deviations(a: Value, axis: Value, dtype: Value, ddof: float) -> tuple[Value, Shape, float]:
@@ -32,7 +40,7 @@ def var(a: Value, axis: Value = None, dtype: Value = None, *, ddof: float = 0, k
 @implements(np.std)
 def std(a: Value, axis: Value = None, dtype: Value = None, *, ddof: float = 0, keepdims: bool = False) -> Value:
     deviations, axes, freedom = _deviations(a, axis, dtype, ddof)
-    return length(deviations / math.sqrt(freedom), axes, keepdims)
+    return euclidean_norm(deviations / math.sqrt(freedom), axes, keepdims)
 
 
 @implements(np.median)
@@ -87,8 +95,8 @@ def cov(
 @implements(np.corrcoef)
 def corrcoef(x: Value, y: Value = None, rowvar: bool = True) -> Value:
     covariance = np.atleast_2d(cov(x, y, rowvar))
-    spread = np.sqrt(np.diagonal(covariance))
-    return (covariance / spread[:, None] / spread[None, :]).squeeze()
+    deviations = np.sqrt(np.diagonal(covariance))
+    return (covariance / deviations[:, None] / deviations[None, :]).squeeze()
 
 
 NUMPY[np.ptp] = lambda a, axis=None, *, keepdims=False: a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..node import current_tape
+from ..eager.interpreter import current
 from .optimizer import Optimizer
 
 
@@ -22,8 +22,9 @@ class Schedule:
         raise NotImplementedError
 
     def step(self) -> None:
-        if tape := current_tape():
-            return tape.afterwards(self.step)  # type: ignore[no-any-return]
+        current.get().afterwards(self._advance)
+
+    def _advance(self) -> None:
         self.last_epoch += 1
         for group, base in zip(self.optimizer.param_groups, self.base_lrs):
             group["lr"] = self.rate(base, group["lr"])

@@ -1,15 +1,18 @@
 """What all optimizers share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from ..graph import afresh, as_number, holds
-from ..node import Variable, current_tape, is_finite
-from ..ops.base import Value
-from ..tensor import Tensor, node_of
+from ..core.node import clock
+from ..core.op import Value
+from ..eager.interpreter import current, node_of
+from ..eager.ledger import Company
+from ..eager.parameters import Parameter, parameter_of
+from ..eager.tensor import Tensor
+from ..eager.writes import replace
 
 
 class Group(dict[str, Any]):
@@ -23,6 +26,19 @@ def _tensors(params: Any) -> list[Tensor]:
     if not found or not all(isinstance(p, Tensor) and (p.is_parameter or not p.requires_grad) for p in found):
         raise TypeError("expected parameters: model.parameters(), or a list of tensors made by mg.parameter(...)")
     return list(dict.fromkeys(found))
+
+
+def _parameters(tensors: Iterable[Tensor]) -> dict[Tensor, Parameter]:
+    return {t: parameter for t in tensors if (parameter := parameter_of(node_of(t))) is not None}
+
+
+def _reject(parameters: Collection[Parameter], message: str) -> NoReturn:
+    """Raise for a gradient that is not finite. The next backward pass starts anew, so a loop may go on."""
+    company = frozenset(parameter.ledger for parameter in parameters)
+    for parameter in parameters:
+        if parameter.grad is not None:
+            parameter.ledger.note_rejection(company)
+    raise FloatingPointError(message)
 
 
 class Optimizer:
@@ -44,6 +60,7 @@ class Optimizer:
                 if not np.all(np.greater_equal(group[name], 0)) or name == "betas" and max(group[name]) >= 1:
                     raise ValueError(f"{name}={group[name]} is out of range")
         self.state = [{"step": Tensor(0.0)} | {name: Tensor(np.zeros_like(p)) for name in moments} for p in self.params]
+        self._serial = clock()  # By this a gradient knows which optimizers have applied it.
         self.epochs = 0  # How many epochs `fit` has run, and the seed of their shuffles, so that it can resume.
         self.seed: int | None = None
 
@@ -63,30 +80,43 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradients. The ordinary loop does not need this."""
-        for p in self.params:
-            p.grad = None if set_to_none or p.grad is None else 0
+        for p, parameter in _parameters(self.params).items():
+            p.grad = None if set_to_none or parameter.kept_gradient() is None else 0
+
+    def _new_gradient(self, parameter: Parameter, company: Company) -> Value:
+        """A parameter's gradient, unless this optimizer has applied it, or another has and it is out of date."""
+        grad, ledger = parameter.usable_gradient(), parameter.ledger
+        if ledger.applied_by and (self._serial in ledger.applied_by or ledger.is_passed_over(company)):
+            return None
+        return grad
 
     def step(self) -> None:
         """Update each parameter that has a new gradient. If a gradient is not finite, raise and change nothing."""
-        states, tracing, updates = iter(self.state), current_tape(), []
+        interpreter, parameters = current.get(), _parameters(self.params)
+        company = frozenset([parameter.ledger for parameter in parameters.values()])
+        states, updates = iter(self.state), []
         for group in self.param_groups:
-            settings = group | {"lr": afresh(partial(_rate, group))}
+            settings = group | {"lr": interpreter.each_call(partial(_rate, group))}
             for p, moments in zip(group["params"], states):
-                variable = node_of(p).note
-                if type(variable) is not Variable or variable.grad is None or variable.applied:
+                grad = self._new_gradient(parameters[p], company) if p in parameters else None
+                if grad is None:
                     continue
-                if not tracing and not is_finite(variable.grad):
+                if not interpreter.all_finite([grad]):
                     which = p.name or list(map(id, self.params)).index(id(p))
-                    raise FloatingPointError(
+                    message = (
                         f"the gradient of parameter {which}, of shape {p.shape}, is not finite, so no step was taken"
                     )
-                state = {name: as_number(t) + 1 if name == "step" else t._operand() for name, t in moments.items()}
-                updates.append((p, variable, self.update(p._operand(), variable.grad, state, settings), moments, state))
-        for p, variable, value, moments, state in updates:
-            p._update(value, fresh=True)
-            variable.applied = True
+                    _reject(parameters.values(), message)
+                state = {
+                    name: interpreter.number(t) + 1 if name == "step" else interpreter.constant(t)
+                    for name, t in moments.items()
+                }
+                updates.append((p, self.update(interpreter.constant(p), grad, state, settings), moments, state))
+        for p, value, moments, state in updates:
+            replace(p, value)
+            parameters[p].journal.note_step(self._serial, company)
             for name, t in moments.items():
-                t._update(np.float64(state[name]) if type(state[name]) is float else state[name], fresh=True)
+                replace(t, np.float64(state[name]) if type(state[name]) is float else state[name])
 
     def state_dict(self) -> dict[str, Any]:
         """Copies of the settings and the moments."""
@@ -104,16 +134,26 @@ class Optimizer:
 
         if saved["kind"] != type(self).__name__:
             raise ValueError(f"the saved optimizer is {saved['kind']}, not {type(self).__name__}")
-        sizes = [len(group["params"]) for group in self.param_groups]
-        if [group["params"] for group in saved["groups"]] != sizes or layout(saved["state"]) != layout(self.state):
+        moments = self._saved_moments([group["params"] for group in saved["groups"]])
+        if moments is None or layout(saved["state"]) != layout(moments):
             raise ValueError("the saved optimizer has other parameters, groups or moments than this one")
+
+    def _saved_moments(self, sizes: list[int]) -> list[dict[str, Tensor]] | None:
+        """The moments that groups of these sizes stand for: all, or those of the parameters that are not frozen."""
+        if sizes == [len(group["params"]) for group in self.param_groups]:
+            return self.state
+        if sizes == [sum(p.requires_grad for p in group["params"]) for group in self.param_groups]:
+            return [moments for p, moments in zip(self.params, self.state) if p.requires_grad]
+        return None
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Take over a `state_dict`, or raise and change nothing."""
         self.check_state_dict(saved)
         for group, settings in zip(self.param_groups, saved["groups"]):
             group.update({k: tuple(v) if type(v) is list else v for k, v in settings.items() if k != "params"})
-        for moments, values in zip(self.state, saved["state"]):
+        for moments, values in zip(
+            self._saved_moments([group["params"] for group in saved["groups"]]) or (), saved["state"]
+        ):
             for name, t in moments.items():
                 t.assign(values[name])
         self.epochs, self.seed = saved["epochs"], saved["seed"]
@@ -125,13 +165,13 @@ def _rate(group: Group) -> float:
 
 def clip_grad_norm_(params: Any, max_norm: float) -> Any:
     """Scale the gradients down so that their joint length is at most `max_norm`, and return the length they had."""
-    variables = [node_of(p).note for p in _tensors(params) if p.is_parameter]
-    variables = [v for v in variables if v.grad is not None and not v.applied]
-    norm = np.sqrt(sum((v.grad.astype(float) ** 2).sum() for v in variables))
-    if not holds(np.isfinite(norm)):
-        raise FloatingPointError("a gradient is not finite, so it cannot be clipped")
+    parameters = _parameters(_tensors(params)).values()
+    clipped = [p for p in parameters if p.usable_gradient() is not None and not p.ledger.applied_by]
+    norm = np.sqrt(sum((p.grad.astype(float) ** 2).sum() for p in clipped))
+    if not current.get().holds(np.isfinite(norm)):
+        _reject(parameters, "a gradient is not finite, so it cannot be clipped")
     scale = max_norm / np.maximum(norm, max_norm) if max_norm > 0 else np.float64(0)
-    for v in variables:
-        v.grad = v.grad * scale.astype(v.grad.dtype)
-        v.grad = v.grad if isinstance(v.grad, Tensor) else np.asarray(v.grad)
+    for p in clipped:
+        grad = p.grad * scale.astype(p.grad.dtype)
+        p.grad = grad if isinstance(grad, Tensor) else np.asarray(grad)
     return norm

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.base import Value
+from ..core.op import Value
 from .optimizer import Optimizer
 
 State = dict[str, Value]

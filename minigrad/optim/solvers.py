@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..diagnostics import NonFiniteWarning, warn
-from ..node import recording
-from ..ops.base import Function, Value, as_array
-from ..tensor import Tensor
+from ..core.op import Function, Value
+from ..eager.interpreter import recording
+from ..eager.non_finite import NonFiniteWarning
+from ..eager.sites import warn
+from ..eager.tensor import Tensor
+from ..ops.base import as_array
 from ..transforms import hessian, hvp, value_and_grad
-from ..trees import flatten
+from ..transforms.trees import flatten
 
 MAX_HESSIAN = 2000  # With more parameters than this there are no standard errors.
 _WITH_HESSIAN = ("trust-exact", "dogleg", "trust-constr")

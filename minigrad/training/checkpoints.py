@@ -14,13 +14,20 @@ from typing import Any
 
 import numpy as np
 
+from ..core.node import LEAF
+from ..eager.interpreter import node_of
+from ..eager.tensor import Tensor
 from ..nn.module import Module, checked_state, members, state_of
 from ..ops.base import as_array
+from ..ops.copies import identity
 from ..optim import Optimizer, Schedule
-from ..tensor import Tensor
 
 FORMAT, VERSION = "minigrad checkpoint", 1
 Generator = np.random.Generator
+
+
+def _is_given(t: Tensor) -> bool:
+    return node_of(t).op is LEAF
 
 
 def _generators(model: Any, rng: Generator | None) -> dict[str, Generator]:
@@ -37,7 +44,7 @@ def save(
     """Write a model, or a dict or list of tensors, with all that resuming needs. A crash keeps the old file."""
     if not isinstance(path, str | os.PathLike) or not (tensors := state_of(model)):
         raise TypeError("save takes a path and then a Module, or a dict or list of tensors: mg.save('run.npz', model)")
-    arrays = {f"{'model' if t._node.op is None else 'computed'}/{name}": t.data for name, t in tensors.items()}
+    arrays = {f"{'model' if _is_given(t) else 'computed'}/{name}": t.data for name, t in tensors.items()}
     arrays |= {
         f"array/{name}": as_array(array)
         for name, array in members(model, np.ndarray).items()
@@ -124,13 +131,13 @@ def load(
     }
     try:
         header, arrays = _read(Path(path).expanduser())
-        tensors = {name: t for name, t in state_of(model).items() if t._node.op is None or f"model/{name}" in arrays}
+        tensors = {name: t for name, t in state_of(model).items() if _is_given(t) or f"model/{name}" in arrays}
         computed = _under("computed/", arrays)
         pairs = checked_state(
             tensors, _under("model/", arrays) | {n: computed.pop(n) for n in tensors if n in computed}
         )
         # Plain arrays and kept results may have any shape, or not exist yet, so they are set as attributes.
-        loose = _under("array/", arrays) | {name: Tensor(value).copy() for name, value in computed.items()}
+        loose = _under("array/", arrays) | {name: identity(Tensor(value)) for name, value in computed.items()}
         setters = [(_setter(model, name), value) for name, value in loose.items()]
         for name, (t, value) in zip(tensors, pairs):
             if not np.can_cast(value.dtype, t.dtype):

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.base import Value, as_array
-from ..seeds import Seed, generator
+from ..core.op import Value
+from ..nn.seeds import Seed, generator
+from ..ops.base import as_array
 
 
 def tables(arrays: Sequence[Value]) -> tuple[list[Value], int]:

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from ..core.op import Function, Value
+from ..eager.interpreter import no_grad
+from ..eager.tensor import Tensor
 from ..nn.module import Module, members
-from ..ops.base import Function, Value
+from ..nn.seeds import Seed, generator
 from ..optim import Optimizer, Schedule
-from ..seeds import Seed, generator
-from ..tensor import Tensor, no_grad
 from .data import batches, tables
 
 

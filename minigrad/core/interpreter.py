@@ -1,0 +1,62 @@
+"""An interpreter decides what it means to run an op. Every op on a tensor goes to the current one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from threading import Thread, current_thread
+from typing import Generic, TypeVar
+
+from .node import Node, leaf, record
+from .op import Op, Value
+
+
+class Interpreter(ABC):
+    @abstractmethod
+    def run(self, op: Op, operands: Sequence[Value]) -> Node:
+        """The node for `op(*operands)`, where the operands are nodes and plain data."""
+
+
+class Recorder(Interpreter):
+    """Computes each result, and remembers how."""
+
+    def run(self, op: Op, operands: Sequence[Value]) -> Node:
+        return record(op, operands)
+
+
+class NoGrad(Interpreter):
+    """Computes each result, and forgets how."""
+
+    def run(self, op: Op, operands: Sequence[Value]) -> Node:
+        return leaf(record(op, operands).value)
+
+
+AnyInterpreter = TypeVar("AnyInterpreter", bound=Interpreter)
+
+
+class Current(Generic[AnyInterpreter]):
+    """Which interpreter is in charge. Each thread and each asyncio task has its own."""
+
+    def __init__(self, default: AnyInterpreter) -> None:
+        self.default = default
+        self._variable: ContextVar[tuple[AnyInterpreter, Thread] | None] = ContextVar("interpreter", default=None)
+        self.entered = self._variable.get
+
+    def get(self) -> AnyInterpreter:
+        entered = self.entered()
+        if entered is None:
+            return self.default
+        # A new thread may inherit its parent's context variables, but must not inherit its `no_grad`.
+        interpreter, thread = entered
+        return interpreter if thread is current_thread() else self.default
+
+    @contextmanager
+    def using(self, interpreter: AnyInterpreter) -> Iterator[None]:
+        token = self._variable.set(None if interpreter is self.default else (interpreter, current_thread()))
+        try:
+            yield
+        finally:
+            self._variable.reset(token)
+
+
+current: Current[Interpreter] = Current(Recorder())

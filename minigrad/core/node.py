@@ -1,0 +1,125 @@
+"""The computation graph. A node records one op as it was typed: its arguments, their nodes, and its result."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
+from types import CodeType
+from typing import Any, Protocol, TypeVar
+
+from .op import Array, Function, Op, Shape, Value
+
+clock = itertools.count(1).__next__
+
+LEAF = Op("leaf", lambda: None)  # The op of a node that was given, not computed.
+
+
+class Parameter:
+    """What outlives a parameter's nodes. An update makes a new one, so graphs that were recorded earlier stay right."""
+
+    def __init__(self) -> None:
+        self.grad: Value = None
+
+
+class Node:
+    """`value = op(*args)`. `parents[i]` is the node that `args[i]` came from, or None for plain data.
+
+    `serial` counts up, so a node is always newer than its parents.
+    """
+
+    __slots__ = (
+        "op",
+        "args",
+        "parents",
+        "value",
+        "requires_grad",
+        "serial",
+        "parameter",
+        "site",
+        "notes",
+        "__weakref__",
+    )
+
+    def __init__(
+        self, op: Op, args: Sequence[Value], parents: Sequence["Node | None"], value: Array, requires_grad: bool
+    ) -> None:
+        self.op = op
+        self.args = args
+        self.parents = parents
+        self.value = value
+        self.requires_grad = requires_grad
+        self.serial = clock()
+        self.parameter: Parameter | None = None  # For a leaf that is one value of a parameter.
+        # The layers around the core fill these in: the instruction that made the node, and what else they know of it.
+        self.site: tuple[CodeType, int] | None = None
+        self.notes: dict[object, Any] | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+    @property
+    def operands(self) -> list[Value]:
+        """What the op was called on: nodes and plain data."""
+        return [parent or arg for arg, parent in zip(self.args, self.parents)]
+
+
+class Result(Node):
+    """One result of a `Joint`. It keeps them all, for its rules."""
+
+    __slots__ = ("results",)
+    results: tuple[Array, ...]
+
+    def siblings(self) -> list["Result"]:
+        """A node for each of the results, with nothing computed again."""
+        assert self.op.joint is not None
+        nodes = []
+        for op, value in zip(self.op.joint.results, self.results):
+            node = Result(op, self.args, self.parents, value, self.requires_grad and bool(op.rules))
+            node.results, node.site = self.results, self.site
+            nodes.append(node)
+        return nodes
+
+
+def leaf(value: Value, requires_grad: bool = False, parameter: Parameter | None = None) -> Node:
+    node = Node(LEAF, (), (), value, requires_grad)
+    node.parameter = parameter
+    return node
+
+
+def separated(operands: Sequence[Value]) -> tuple[list[Value], list[Node | None]]:
+    """The `args` and the `parents` for these nodes and plain data."""
+    args = [x.value if isinstance(x, Node) else x for x in operands]
+    parents = [x if isinstance(x, Node) else None for x in operands]
+    return args, parents
+
+
+def record(op: Op, operands: Sequence[Value], forward: Function | None = None) -> Node:
+    """Run an op on nodes and plain data, and return the node of its result. `forward` may replace the op's own."""
+    args, parents = separated(operands)
+    requires_grad = bool(op.rules) and any(parent.requires_grad for parent in parents if parent)
+    if op.joint is None:
+        return Node(op, args, parents, (forward or op.forward)(*args), requires_grad)
+    results = op.joint.forward(*args)
+    node = Result(op, args, parents, results[op.joint.results.index(op)], requires_grad)
+    node.results = results
+    return node
+
+
+class Numbered(Protocol):
+    serial: int
+
+
+N = TypeVar("N", bound=Numbered)
+
+
+def ancestors(roots: Iterable[N], parents_of: Callable[[N], Iterable[N | None]] = attrgetter("parents")) -> list[N]:
+    """The roots and all the nodes that they were computed from, oldest first."""
+    seen = set(roots)
+    pending = list(seen)
+    while pending:
+        node = pending.pop()
+        for parent in parents_of(node):
+            if parent is not None and parent not in seen:
+                seen.add(parent)
+                pending.append(parent)
+    return sorted(seen, key=attrgetter("serial"))

@@ -1,0 +1,1 @@
+"""The layers around the core, one promise a file. `interpreter.py` is where they meet it."""

@@ -1,0 +1,93 @@
+"""The message for a conversion that would cut a gradient: what was attempted, and the way out that works for it."""
+
+import dis
+import math
+from itertools import takewhile
+from types import FrameType
+
+import numpy as np
+
+from .sites import callers_frame, instructions_up_to
+
+_FOR_THE_VALUE = "For the value alone, use t.item() or t.numpy()"
+_CONSTRUCTORS = ("array", "asarray", "asanyarray", "ascontiguousarray", "matrix", "fromiter")
+_MATH = {
+    "erf": "scipy.special.erf(t)",
+    "erfc": "scipy.special.erfc(t)",
+    "lgamma": "scipy.special.gammaln(t)",
+    "gamma": "np.exp(scipy.special.gammaln(t))",
+    "fsum": "mg.sum(...)",
+    "dist": "np.linalg.norm(mg.tensor(p) - mg.tensor(q))",
+}
+_LIBRARIES = ("scipy", "pandas", "polars", "sklearn", "statsmodels", "matplotlib")
+
+
+def conversion_error(to_number: bool) -> TypeError:
+    """The error for the conversion that the caller's code is running now."""
+    attempt, way_out = _diagnose(callers_frame(), to_number)
+    return TypeError(f"{attempt} would cut the gradient of a tensor t. To keep it, {way_out}. {_FOR_THE_VALUE}")
+
+
+def _diagnose(frame: FrameType, to_number: bool) -> tuple[str, str]:
+    library = None
+    while _package(frame) in (*_LIBRARIES, "numpy") and frame.f_back is not None:
+        library, frame = _package(frame), frame.f_back
+    instructions = instructions_up_to((frame.f_code, frame.f_lasti))
+    last, callee = instructions[-1], _callee(instructions)
+    name = callee.rpartition(".")[2]
+
+    if last.opname in ("STORE_SUBSCR", "STORE_SLICE") or name == "fill":
+        return "writing into a plain array", "make that array a tensor first, as in A = mg.tensor(np.zeros(n))"
+    if last.argrepr == "@" or name == "dot":
+        return "this product, which the matrix on its left computes,", "write mg.matmul(X, t)"
+    if library is not None:
+        return (
+            f"{callee or library} works on plain arrays, and",
+            "write it with NumPy's functions, or give it a rule with mg.primitive",
+        )
+    if name == "float" or name.startswith("float") and hasattr(np, name):
+        return f"{callee}(t)", "leave that call out"
+    if to_number and (name in _MATH or hasattr(math, name) and hasattr(np, name)):
+        return f"{callee}(t)", f"write {_MATH.get(name, f'np.{name}(t)')}"
+    if last.argrepr.startswith("%"):
+        return "formatting with %", "write an f-string, as in f'{t:.4f}'"
+    if name in _CONSTRUCTORS:
+        return f"{callee}(...)", "write mg.tensor(...) in its place, which takes tensors and nested lists of them"
+    if name == "full":
+        return f"{callee}(shape, t)", "write t * np.ones(shape)"
+    if to_number:
+        return f"turning it into a number{f' for {callee}' if callee else ''}", "use NumPy's functions on the tensor"
+    return (
+        f"turning it into a plain array{f' for {callee}' if callee else ''}",
+        "wrap any list that holds tensors, and any array that they meet, in mg.tensor(...)",
+    )
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _callee(instructions: list[dis.Instruction]) -> str:
+    """The dotted name that the last instruction calls, such as "math.exp". It needs no source file."""
+    call = instructions[-1]
+    if "CALL" not in call.opname:
+        return ""
+    # The function is loaded by the instructions that begin where the call does, and end before it.
+    start = _start(call)
+    loads = [
+        instruction
+        for instruction in takewhile(lambda i: _lies_in(i, call), reversed(instructions))
+        if _start(instruction) == start
+        and instruction.opname.startswith("LOAD")
+        and isinstance(instruction.argval, str)
+    ]
+    return ".".join(instruction.argval for instruction in reversed(loads))
+
+
+def _start(instruction: dis.Instruction) -> tuple[int, int]:
+    place = instruction.positions or dis.Positions()
+    return place.lineno or 0, place.col_offset or 0
+
+
+def _lies_in(instruction: dis.Instruction, call: dis.Instruction) -> bool:
+    return _start(instruction) >= _start(call)

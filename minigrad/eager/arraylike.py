@@ -1,0 +1,174 @@
+"""What makes a tensor feel like an ndarray: its indexing, comparisons, in-place operators and methods."""
+
+from collections.abc import Callable, Iterator
+from typing import Self
+
+import numpy as np
+
+from ..core.op import NUMPY, Function, Op, Value
+from ..ops import arithmetic, copies, discrete, indexing, products, shapes
+from ..ops.elementary import exp
+from .conversions import Convertible
+from .dispatch import call_function, call_ufunc, with_labels
+from .handle import is_array
+from .interpreter import base_of, current
+from .parameters import parameter_of
+from .views import ravel, take
+from .writes import apply_in_place, assign, write
+
+
+def _method(function: Value) -> Function:
+    """A NumPy function as a method."""
+    implementation = NUMPY[function]
+
+    def method(self: "ArrayLike", *args: Value, **keywords: Value) -> Value:
+        if "out" in keywords:
+            return function(self, *args, **keywords)
+        return implementation(self, *args, **keywords)
+
+    return method
+
+
+def _operator(op: Op, reflected: bool = False) -> Callable[["ArrayLike", Value], Value]:
+    if reflected:
+        return lambda self, other: self._apply(op, other, self)
+    return lambda self, other: self._apply(op, self, other)
+
+
+def _in_place(op: Op) -> Callable[["ArrayLike", Value], Value]:
+    return lambda self, other: apply_in_place(op, self, other)
+
+
+class ArrayLike(Convertible):
+    __slots__ = ()
+    __array_ufunc__ = call_ufunc
+    __array_function__ = call_function
+    __pandas_priority__ = 5000  # A frame on the left of an operator hands over to the tensor.
+    __hash__ = object.__hash__
+
+    # As a sequence
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d tensor is one number: it has no length and cannot be iterated over")
+        return self.shape[0]
+
+    def __getitem__(self, key: Value) -> Self:
+        where = ((key,),) if type(key) is int else indexing.split_key(key)
+        return take(indexing.gather, self, where)
+
+    def __setitem__(self, key: Value, value: Value) -> None:
+        write(self, key, value)
+
+    def __iter__(self) -> Iterator[Self]:
+        return map(self.__getitem__, range(len(self)))
+
+    # Comparisons and logic give plain arrays
+
+    __lt__ = _operator(discrete.less)
+    __le__ = _operator(discrete.less_equal)
+    __gt__ = _operator(discrete.greater)
+    __ge__ = _operator(discrete.greater_equal)
+    __and__ = __rand__ = _operator(discrete.bitwise_and)
+    __or__ = __ror__ = _operator(discrete.bitwise_or)
+    __xor__ = __rxor__ = _operator(discrete.bitwise_xor)
+    __floordiv__ = _operator(discrete.floor_divide)
+    __rfloordiv__ = _operator(discrete.floor_divide, reflected=True)
+
+    def __invert__(self) -> Value:
+        return discrete.invert(self)
+
+    def __eq__(self, other: object) -> Value:
+        return NotImplemented if other is None or isinstance(other, str) else discrete.equal(self, other)
+
+    def __ne__(self, other: object) -> Value:
+        return NotImplemented if other is None or isinstance(other, str) else discrete.not_equal(self, other)
+
+    # The operators that the core lacks
+
+    __mod__ = _operator(arithmetic.remainder)
+    __rmod__ = _operator(arithmetic.remainder, reflected=True)
+    __pos__ = _method(np.positive)
+    __abs__ = _method(np.absolute)
+
+    def __matmul__(self, other: Value) -> Self:
+        result: Self = products.any_matmul(self, with_labels(self, other))
+        return result
+
+    def __rmatmul__(self, other: Value) -> Self:
+        result: Self = products.any_matmul(with_labels(self, other), self)
+        return result
+
+    def __rpow__(self, base: Value) -> Self:
+        result: Self = exp(self) if type(base) is float and base == np.e else arithmetic.power(base, self)
+        return result
+
+    # Writing
+
+    __iadd__ = _in_place(arithmetic.add)
+    __isub__ = _in_place(arithmetic.subtract)
+    __imul__ = _in_place(arithmetic.multiply)
+    __itruediv__ = _in_place(arithmetic.divide)
+    __ifloordiv__ = _in_place(discrete.floor_divide)
+    __imod__ = _in_place(arithmetic.remainder)
+    __ipow__ = _in_place(arithmetic.power)
+    __imatmul__ = _in_place(products.matmul)
+    __iand__ = _in_place(discrete.bitwise_and)
+    __ior__ = _in_place(discrete.bitwise_or)
+    __ixor__ = _in_place(discrete.bitwise_xor)
+
+    def assign(self, value: Value) -> Self:
+        """Give the tensor a new value, in its present shape and dtype."""
+        assign(self, value)
+        return self
+
+    def fill(self, value: Value) -> None:
+        write(self, ..., value)
+
+    def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+        is_update = parameter_of(base_of(self)._node) is not None
+        assign(self, indexing.sort(current.get().constant(self) if is_update else self, axis))
+
+    # Methods
+
+    sum, mean, prod, max, min, var, std = map(_method, (np.sum, np.mean, np.prod, np.max, np.min, np.var, np.std))
+    cumsum, cumprod, clip, trace = map(_method, (np.cumsum, np.cumprod, np.clip, np.trace))
+    ravel, squeeze, swapaxes, diagonal = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.diagonal))
+    take, repeat, astype, conj = map(_method, (np.take, np.repeat, np.astype, np.real))
+    argmax, argmin, argsort, nonzero = map(_method, (np.argmax, np.argmin, np.argsort, np.nonzero))
+    all, any, round = map(_method, (np.all, np.any, np.round))
+
+    def dot(self, other: Value) -> Self:
+        result: Self = np.dot(self, other)
+        return result
+
+    def copy(self, order: str = "C") -> Self:
+        result: Self = copies.copy(self, order)
+        result._is_array = is_array(self)
+        return result
+
+    def flatten(self, order: str = "C") -> Self:
+        result: Self = ravel(self.copy(order), order)
+        return result
+
+    def reshape(self, *shape: Value, order: str = "C", copy: bool | None = None) -> Self:
+        result: Self = shapes.reshape(self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
+        return result
+
+    def transpose(self, *axes: Value) -> Self:
+        order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes or None
+        result: Self = shapes.transpose(self, order)
+        return result
+
+    @property
+    def T(self) -> Self:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Self:
+        result: Self = shapes.swapaxes(self, -1, -2)
+        return result
+
+    @property
+    def real(self) -> Self:
+        return self

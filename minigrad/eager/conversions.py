@@ -1,0 +1,101 @@
+"""Getting a value out of a tensor. Nothing cuts a gradient in silence.
+
+`item`, `numpy`, `data` and `detach` are the user saying that no gradient is meant, and always work.
+"""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..core.op import Array, Value
+from .advice import conversion_error
+from .data import data_of
+from .handle import Handle
+from .interpreter import current
+from .settled import CONVERTED, is_needed_by_a_transform, is_settled
+from .snapshots import freeze
+from .writes import assign
+
+
+def may_convert(handle: Handle) -> bool:
+    """Whether no gradient is at stake. A tensor that passes because it is settled stays out of any new loss."""
+    interpreter = current.get()
+    node = interpreter.node_of(handle)
+    if not node.requires_grad or not interpreter.records:
+        return True
+    if is_needed_by_a_transform(node) or not is_settled(node):
+        return False
+    CONVERTED.put(node, True)
+    return True
+
+
+class Convertible(Handle):
+    __slots__ = ()
+
+    def detach(self) -> Self:
+        """The same value as a constant: no gradient flows through it."""
+        return current.get().detached(self)
+
+    def numpy(self) -> Array:
+        """A copy of the value, with no gradient."""
+        return np.array(current.get().read(self))
+
+    def item(self) -> Value:
+        """The value of a one-entry tensor, as a Python number."""
+        return current.get().read(self).item()
+
+    @property
+    def data(self) -> Array:
+        """The value, as a read-only array. `t.data -= step` and `t.data = value` update the tensor."""
+        data: Array = data_of(self)
+        return data
+
+    @data.setter
+    def data(self, value: Value) -> None:
+        interpreter = current.get()
+        if getattr(value, "owner", None) is not self or not value.is_current():
+            assign(self, interpreter.constant(value) if isinstance(value, Handle) else value)
+
+    def tolist(self) -> Value:
+        interpreter = current.get()
+        value = interpreter.read(self)
+        if interpreter.records and is_needed_by_a_transform(interpreter.node_of(self)):
+            raise TypeError(
+                "t.tolist() would cut a gradient that is being taken. To keep it, write list(t), whose items are "
+                "tensors. For the value alone, use t.numpy().tolist()"
+            )
+        return value.tolist()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        value = current.get().read(self)
+        if not may_convert(self):
+            raise conversion_error(to_number=False)
+        return freeze(value) if copy is False else np.array(value, dtype)
+
+    def __float__(self) -> float:
+        value = current.get().read(self)
+        if not may_convert(self):
+            raise conversion_error(to_number=True)
+        return float(value.item())
+
+    # These are constant between their jumps, so there is no gradient to lose.
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError("only a tensor that holds one integer can be an index; for more use t.numpy()")
+        return int(self)
+
+    def __bool__(self) -> bool:
+        return bool(current.get().read(self, to_branch=True))
+
+    def __round__(self, digits: int | None = None) -> Value:
+        return round(self.item(), digits)
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return str(self)
+        return format(self.item() if self.size == 1 else current.get().read(self), spec)

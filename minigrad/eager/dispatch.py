@@ -1,0 +1,145 @@
+"""What happens when a NumPy function is called on a tensor."""
+
+import inspect
+import sys
+from collections.abc import Collection
+
+import numpy as np
+
+from ..core.op import NUMPY, UFUNCS, Function, Op, Value
+from ..ops.base import as_array
+from ..ops.special import SCIPY
+from .conversions import may_convert
+from .handle import Handle
+from .interpreter import current
+from .labels import is_labelled, labelled_leaf
+from .shortcut import REDUCTIONS, quick_unary
+from .snapshots import freeze
+from .writers import WRITERS, add_at, write_result
+
+_REDUCE: dict[np.ufunc, Function] = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max, np.minimum: np.min}
+_ACCUMULATE: dict[np.ufunc, Function] = {np.add: np.cumsum, np.multiply: np.cumprod}
+_HARMLESS = {"out": None, "subok": True, "casting": "same_kind", "overwrite_input": False, "like": None}
+
+
+def with_labels(like: Handle, data: Value) -> Value:
+    """A pandas object as a tensor that remembers its labels, and anything else as it is."""
+    return like._of(labelled_leaf(data)) if is_labelled(data) else data
+
+
+def call_ufunc(self: Handle, ufunc: np.ufunc, method: str, *inputs: Value, **keywords: Value) -> Value:
+    if len(inputs) == 1 and method == "__call__" and not keywords and ufunc in UFUNCS:
+        result = quick_unary(UFUNCS[ufunc], self, (), 2)
+        if result is not None:
+            return result
+    implementation = NUMPY.get(ufunc)
+    if type(implementation) is Op and method == "__call__" and not keywords:
+        return self._apply(implementation, *inputs)
+    if "out" in keywords and isinstance(keywords["out"][0], Handle) and len(keywords["out"]) == 1:
+        (out,) = keywords.pop("out")
+        where = keywords.pop("where", True) if method == "__call__" else True
+        return write_result(out, getattr(ufunc, method)(*inputs, **keywords), where)
+    if method == "at" and isinstance(inputs[0], Handle):
+        return add_at(ufunc, *inputs)
+    if implementation is None and _is_scipys(ufunc):
+        implementation = SCIPY.get(ufunc.__name__)
+    if method == "reduce" and ufunc in _REDUCE:
+        given = {key: value for key, value in keywords.items() if value is not None or key == "axis"}
+        return call_function(self, _REDUCE[ufunc], (), inputs, {"axis": 0, **given})
+    if method == "accumulate" and ufunc in _ACCUMULATE:
+        return call_function(self, _ACCUMULATE[ufunc], (), inputs, {"axis": 0, **keywords})
+    if implementation and method == "outer" and not keywords:
+        return ufunc(as_array(inputs[0])[(..., *[None] * np.ndim(inputs[1]))], as_array(inputs[1]))
+    if implementation and method == "__call__":
+        if not keywords or ufunc is np.vecdot and keywords.keys() == {"axis"}:
+            operands = [x if isinstance(x, int | float) else as_array(with_labels(self, x)) for x in inputs]
+            return implementation(*operands, **keywords)
+        if keywords.keys() == {"dtype"}:
+            return implementation(*[as_array(x).astype(keywords["dtype"] or as_array(x).dtype) for x in inputs])
+
+    name = _ufunc_name(ufunc) if method == "__call__" else f"{_ufunc_name(ufunc)}.{method}"
+    if "out" in keywords:
+        problem = (
+            f"{name} cannot write a tensor into a plain array. Write `a = a + t` for `a += t`, or make `a` a tensor"
+        )
+    elif implementation and keywords:
+        problem = f"{name} does not take {', '.join(keywords)} on tensors. Leave that out"
+    else:
+        problem = f"{name} has no gradient rule. Give it one with mg.primitive"
+    return _without_gradient(getattr(ufunc, method), inputs, keywords, problem)
+
+
+def call_function(
+    self: Handle, function: Function, types: Collection[type], args: tuple[Value, ...], keywords: dict[str, Value]
+) -> Value:
+    if keywords:
+        keywords = {
+            key: value for key, value in keywords.items() if key not in _HARMLESS or _HARMLESS[key] is not value
+        }
+        if isinstance(keywords.get("out"), Handle):
+            out = keywords.pop("out")
+            return write_result(out, function(*args, **keywords))
+    if len(args) == 1 and not keywords and function in REDUCTIONS and args[0] is self:
+        result = quick_unary(REDUCTIONS[function], self, (tuple(range(self.ndim)), False), 2)
+        if result is not None:
+            return result
+    implementation = NUMPY.get(function)
+    if implementation is None:
+        if function in WRITERS and args and isinstance(args[0], Handle):
+            return WRITERS[function](*args, **keywords)
+        return _without_gradient(function, args, keywords, _why_not(function))
+    if len(args) > 1 or keywords:
+        args = tuple([with_labels(self, x) for x in args])
+        keywords = {key: with_labels(self, x) for key, x in keywords.items()}
+    try:
+        return implementation(*args, **keywords)
+    except TypeError:
+        signature = inspect.signature(
+            implementation.forward if isinstance(implementation, Op) and keywords else implementation
+        )
+        try:
+            signature.bind(*args, **keywords)
+        except TypeError as error:
+            return _without_gradient(function, args, keywords, f"{_name(function)} on tensors: {error}. Leave that out")
+        raise
+
+
+def _is_scipys(ufunc: np.ufunc) -> bool:
+    return getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
+
+
+def _ufunc_name(ufunc: np.ufunc) -> str:
+    if getattr(np, ufunc.__name__, None) is ufunc:
+        return f"np.{ufunc.__name__}"
+    return f"scipy.special.{ufunc.__name__}" if _is_scipys(ufunc) else f"the ufunc {ufunc.__name__}"
+
+
+def _name(function: Function) -> str:
+    return f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
+
+
+def _why_not(function: Function) -> str:
+    name = _name(function)
+    if function in WRITERS:
+        return f"{name} cannot write a tensor into a plain array. Make that array a tensor first"
+    if function in (np.linalg.eig, np.linalg.eigvals):
+        return f"{name} needs complex numbers, which are not supported. For a symmetric matrix use np.linalg.eigh"
+    if name.startswith("np.fft"):
+        return f"{name} needs complex numbers, which are not supported. Keep the real and imaginary parts apart"
+    return f"{name} has no gradient rule. Give it one with mg.primitive"
+
+
+def _without_gradient(function: Function, args: Value, keywords: dict[str, Value], problem: str) -> Value:
+    """Hand the call to NumPy if no gradient is at stake, and refuse it otherwise."""
+
+    def plain(x: Value) -> Value:
+        if type(x) in (list, tuple):
+            return type(x)(map(plain, x))
+        if not isinstance(x, Handle):
+            return x
+        value = current.get().read(x)
+        if not may_convert(x):
+            raise TypeError(f"{problem}. For the value alone, pass t.numpy()") from None
+        return freeze(value)
+
+    return function(*plain(args), **{key: plain(value) for key, value in keywords.items()})

@@ -1,0 +1,243 @@
+"""The interpreter that runs each op at once, with the layers around it. `no_grad` is one too, and tracing another.
+
+All that differs while tracing is a method here, so that no other file has to ask which is running.
+"""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import _GeneratorContextManager, contextmanager
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from ..core.interpreter import Current, Interpreter
+from ..core.node import Node, Parameter, leaf, record, separated
+from ..core.op import Function, Op, Value
+from ..ops.copies import compact
+from ..ops.indexing import filled, gather, overwrite, split_key
+from ..ops.parallel import LARGE, by_rows, in_blocks
+from ..ops.products import Sparse
+from . import constants, versions
+from .finite import all_finite
+from .handle import Handle, View, is_array
+from .labels import LABELS, pass_on_labels
+from .positions import key_of_view
+from .sites import callers_site
+from .snapshots import protect
+from .stable import IDENTITIES, WATCHED, WATCHES, stable_form
+from .versions import Layout, Version, VersionedNode
+
+AnyHandle = TypeVar("AnyHandle", bound=Handle)
+
+
+class Eager(Interpreter):
+    has_values = True  # The values of its nodes are the ones that count, and not stand-ins for those of later calls.
+
+    def __init__(self, records: bool) -> None:
+        self.records = records
+
+    def recording(self, records: bool) -> "Eager":
+        """This interpreter, with gradients switched on or off."""
+        return RECORDING if records else NO_GRAD
+
+    # Running an op
+
+    def run(self, op: Op, operands: Sequence[Value]) -> Node:
+        is_watched = has_labels = has_data = False
+        largest = 0
+        for operand in operands:
+            if isinstance(operand, Node):
+                if operand.notes:
+                    is_watched = is_watched or WATCHED in operand.notes
+                    has_labels = has_labels or LABELS in operand.notes
+                if operand.value.size > largest:
+                    largest = operand.value.size
+            elif type(operand) is np.ndarray or type(operand) is Sparse:
+                has_data = True
+
+        node = stable_form(self.run, op, *separated(operands)) if is_watched and op in IDENTITIES else None
+        if node is None:
+            node = record(op, operands, self.evaluator(op, operands, largest))
+            if op in WATCHES and WATCHES[op](is_watched, node):
+                WATCHED.put(node, True)
+        node.site = callers_site(sys._getframe(1))
+        if has_labels:
+            pass_on_labels(node, operands)
+        if not node.requires_grad or not self.records:
+            node.requires_grad = False
+            self.keep_constant(node)
+        elif has_data:
+            protect(node)
+        return node
+
+    def evaluator(self, op: Op, operands: Sequence[Value], largest: int) -> Function | None:
+        """What computes the op's value, if not its own forward function."""
+        if largest >= LARGE and by_rows(op, operands):
+            return partial(in_blocks, op.ufunc or op.forward)
+        return None
+
+    def keep_constant(self, node: Node) -> None:
+        """Decide how much of its history a node with no gradient keeps."""
+        constants.shorten_history(node, keeps_small=self.records)
+
+    # Tensors and their nodes
+
+    def view_of(self, handle: Handle) -> View | None:
+        return handle._view
+
+    def node_of(self, handle: Handle) -> Node:
+        view = handle._view
+        if view is None:
+            return handle._node
+        source = self.node_of(view.base)
+        if view.source is not source:
+            self._take_again(view, source)
+        assert view.node is not None
+        return view.node
+
+    def _take_again(self, view: View, source: Node) -> None:
+        if isinstance(source, VersionedNode):
+            view.node = self.recording(not view.is_detached).read_entries(source, key_of_view(source, view))
+            view.source = source
+            return
+        outdated = [view]
+        while outdated[-1].parent is not None and outdated[-1].parent.source is not source:
+            outdated.append(outdated[-1].parent)
+        for step in reversed(outdated):
+            origin = source if step.parent is None else step.parent.node
+            step.node = self.recording(not step.is_detached).run(step.op, (origin, *step.settings))
+            step.source = source
+
+    def point(self, handle: Handle, node: Node) -> None:
+        """Give a tensor that is not a view a new node. Graphs that were recorded earlier keep the old one."""
+        handle._node = node
+
+    def parameter_node(self, source: Node, parameter: Parameter, requires_grad: bool = True) -> Node:
+        """A node that gives a parameter the value of `source`."""
+        return leaf(source.value, requires_grad, parameter)
+
+    def take_layout(self, handle: Handle) -> None:
+        """Something is about to depend on how this tensor lies in memory."""
+
+    def read_entries(self, source: VersionedNode, key: Value) -> Node:
+        where = self._where(key)
+        value = source.version.read(filled(where[0], where[1:]))
+        node = Node(gather, (source.layout.blank, *where), (source, *[None] * len(where)), value, False)
+        return self._finish_entries(node)
+
+    def write_entries(self, source: Node, key: Value, value: Value) -> Node:
+        """The node of `source` after `source[key] = value`."""
+        if not isinstance(source, VersionedNode) and source.value.size <= versions.LARGEST_COPIED:
+            return self.run(overwrite, (source, value, *self._where(key)))
+        if isinstance(source, VersionedNode):
+            version, layout = source.version, source.layout
+        else:
+            version, layout = Version(source.value, is_lent=True), Layout(source.value)
+        where = self._where(key)
+        parent = value if isinstance(value, Node) else None
+        entries = value.value if isinstance(value, Node) else value
+        version = version.written(filled(where[0], where[1:]), entries)
+        parents = (source, parent, *[None] * len(where))
+        return self._finish_entries(VersionedNode(overwrite, (layout.blank, entries, *where), parents, version, layout))
+
+    def _where(self, key: Value) -> tuple[Value, ...]:
+        """A key and its index arrays, as they are now."""
+        parts, *arrays = split_key(key)
+        return parts, *[self.constant(array) if isinstance(array, Handle) else np.array(array) for array in arrays]
+
+    def _finish_entries(self, node: Node) -> Node:
+        node.site = callers_site(sys._getframe(1))
+        node.requires_grad = self.records and any(parent and parent.requires_grad for parent in node.parents)
+        if node.requires_grad:
+            protect(node)
+        else:
+            constants.forget_history(node)
+        return node
+
+    # Values. While tracing, tensors stand in for them.
+
+    def detached(self, handle: AnyHandle) -> AnyHandle:
+        result = handle._of(leaf(compact(self.node_of(handle).value)))
+        result._is_array = is_array(handle)
+        return result
+
+    def constant(self, handle: Handle) -> Value:
+        """A tensor's value, for a computation that takes no gradient."""
+        return self.node_of(handle).value
+
+    def plain(self, handle: Handle) -> Value:
+        """The value of a tensor that has no gradient."""
+        return self.node_of(handle).value
+
+    def number(self, handle: Handle) -> Value:
+        """A one-entry tensor as a Python number, which adapts to float32 as an array does not."""
+        return self.node_of(handle).value.item()
+
+    def is_number(self, handle: Handle) -> bool:
+        """Whether a tensor stands for a plain number."""
+        return False
+
+    def exported(self, handle: Handle, keeps_array: bool) -> Value:
+        """A copy of the value for the caller to keep. With no axes it is a scalar, unless `keeps_array`."""
+        array = np.array(self.node_of(handle).value)
+        return array if keeps_array else array[()]
+
+    def read(self, handle: Handle, to_branch: bool = False) -> Value:
+        """A tensor's value, for Python to look at."""
+        return self.node_of(handle).value
+
+    def show(self, handle: Handle, prefix: str) -> str:
+        return np.array2string(np.asarray(self.read(handle)), separator=", ", prefix=prefix)
+
+    def holds(self, condition: Value) -> bool:
+        """Whether a condition is true everywhere."""
+        return bool(np.all(condition))
+
+    def all_finite(self, values: Iterable[Value]) -> bool:
+        return all_finite(self.read(x) if isinstance(x, Handle) else x for x in values)
+
+    # The backward pass
+
+    def seed(self, g: Value) -> Value:
+        """The gradient that a walk starts from. If it is a tensor, the rules run on tensors."""
+        return g
+
+    def after_rule(self, op: Op, g: Value, part: Value) -> Value:
+        """A last look at what a rule made of `g`, when it ran on tensors."""
+        return part
+
+    # What a compiled function must do again at each call
+
+    def each_call(self, produce: Callable[[], Value], generator: "np.random.Generator | None" = None) -> Value:
+        """`produce()`. Name the generator that it draws from."""
+        return produce()
+
+    def afterwards(self, effect: Callable[[], object]) -> None:
+        """`effect()`, which the rest of the function does not depend on."""
+        effect()
+
+
+RECORDING, NO_GRAD = Eager(records=True), Eager(records=False)
+current = Current(RECORDING)
+
+
+def node_of(handle: Handle) -> Node:
+    return current.get().node_of(handle)
+
+
+def base_of(handle: Handle) -> Handle:
+    """The tensor that owns this one's entries."""
+    view = current.get().view_of(handle)
+    return handle if view is None else view.base
+
+
+@contextmanager
+def recording(records: bool) -> Iterator[None]:
+    with current.using(current.get().recording(records)):
+        yield
+
+
+def no_grad() -> _GeneratorContextManager[None]:
+    """A context manager or decorator inside which this thread records nothing."""
+    return recording(False)

@@ -1,0 +1,89 @@
+"""How long a differentiated graph stays alive, and the gradients of the intermediates in it."""
+
+from functools import partial
+
+from ..core.node import Node, clock
+from ..core.op import Value
+from .backward import as_gradient, differentiate
+from .growth import warn_of_growth
+from .interpreter import Eager
+from .parameters import Loss, Parameter, parameter_of
+from .released import RELEASED, refuse_released, release
+from .routes import reaching
+from .rules import Rules
+from .settled import SETTLED
+
+
+def check_not_outdated(root: Node, node: Node, parameter: Parameter) -> None:
+    """Refuse a pass into a value that the parameter no longer has, if that value's gradient was taken before."""
+    is_new_or_repeated = root.serial > parameter.ledger.updated_at or SETTLED.of(root)
+    if node.serial < parameter.history.differentiated_at and is_new_or_repeated:
+        refuse_released()
+
+
+def remember_loss(loss: Loss, node: Node, parameter: Parameter, keeps: bool) -> None:
+    """Note a pass that reached a parameter at `node`, and let go of the graphs from before its last update.
+
+    After `w = w - lr * w.grad` the next `w.grad` needs the loss, which may be in no variable. So a parameter `keeps`
+    its latest loss alive once its gradient has been read and goes on adding up.
+    """
+    history, updated_at = parameter.history, parameter.ledger.updated_at
+    history.kept = loss[0]() if keeps else None
+    losses = history.losses
+    if losses and history.differentiated_at < updated_at and losses[0][1] < updated_at:
+        for root, _, _ in losses:
+            if (outdated := root()) is not None:
+                release(outdated)
+        losses.clear()
+    if len(losses) > 1 and losses[-2][0]() is None:
+        history.lost_at = max(history.lost_at, losses.pop(-2)[1])
+    while losses and losses[-1][0]() is None:
+        _, serial, _ = losses.pop()
+        if serial > history.lost_at:
+            history.lost_at = serial
+    losses.append(loss)
+    if node.serial >= updated_at:
+        history.differentiated_at = clock()
+
+
+def intermediate_gradient(interpreter: Eager, node: Node) -> Value:
+    """The gradient of a node that is not a parameter, found by walking again from the losses that used it."""
+    if node.op is RELEASED:
+        refuse_released()
+    parameter = _some_parameter(node)
+    total = None
+    losses = _losses_after(node, parameter) if parameter else []
+    for root, seed in losses:
+        rules = Rules(root, {node}, oldest=node.serial, form=partial(reaching, node))
+        g = differentiate(rules, interpreter.seed(seed), quiet=True).get(node)
+        if g is not None:
+            total = g if total is None else total + g
+    if parameter is None or total is None:
+        raise RuntimeError("this tensor has no gradient yet: call backward() on a loss that was computed from it")
+    warn_of_growth(node, parameter, losses[-1][0])
+    return as_gradient(total, node, {id(total)})
+
+
+def _losses_after(node: Node, parameter: Parameter) -> list[tuple[Node, Value]]:
+    history = parameter.history
+    later = [(root(), seed) for root, serial, seed in history.losses if serial >= node.serial]
+    alive = [(root, seed) for root, seed in later if root is not None]
+    if history.lost_at >= node.serial or len(alive) < len(later):
+        raise RuntimeError(
+            "the gradient of an intermediate is worked out from its loss, which no longer exists; keep the loss in a "
+            "variable, or use mg.gradients(loss, tensor)"
+        )
+    return alive
+
+
+def _some_parameter(node: Node) -> Parameter | None:
+    pending, seen = [node], set()
+    while pending:
+        node = pending.pop()
+        parameter = parameter_of(node)
+        if parameter is not None and not parameter.is_frozen:
+            return parameter
+        if node not in seen:
+            seen.add(node)
+            pending += [parent for parent in node.parents if parent and parent.requires_grad]
+    return None

@@ -1,0 +1,68 @@
+"""What the user calls things."""
+
+import re
+
+from ..core.node import Node
+from .handle import Handle
+from .notes import Note
+from .parameters import parameter_of
+from .sites import callers_frame
+
+NAME: Note[str] = Note()
+LAYER: Note[tuple[int, str]] = Note()  # When the call of the layer that returned a node began, and the layer's name.
+
+
+def name_of(node: Node) -> str | None:
+    """The name that was given by `name=` or `.named()`. A parameter keeps it through its updates."""
+    parameter = parameter_of(node)
+    return NAME.of(node) if parameter is None else parameter.name
+
+
+def set_name(node: Node, name: str) -> None:
+    parameter = parameter_of(node)
+    if parameter is None:
+        NAME.put(node, name)
+    else:
+        parameter.name = name
+
+
+def key_of(node: Node) -> object:
+    """What a name belongs to."""
+    return parameter_of(node) or node
+
+
+def caller_variables() -> dict[str, object]:
+    """The variables of the nearest code outside this package: its locals first, then its globals."""
+    frame = callers_frame()
+    scope = {**frame.f_locals, **frame.f_globals, **frame.f_locals}
+    return {name: value for name, value in scope.items() if not name.startswith(("_", "@", "."))}
+
+
+def latest_node(handle: Handle) -> Node:
+    """The node that a tensor had when it was last used, which is the one that a graph can hold."""
+    view = handle._view
+    return handle._node if view is None or view.node is None else view.node
+
+
+class Names:
+    """The names of nodes: the ones that were given, or else those of the variables that hold them."""
+
+    def __init__(self, variables: dict[str, object]) -> None:
+        self._names: dict[object, str] = {}
+        held = list(variables.items())
+        for name, value in variables.items():
+            if isinstance(value, Handle | type):
+                continue
+            if named_parameters := getattr(type(value), "named_parameters", None):
+                # A name that begins with a position, such as 0.weight, reads better as model[0].weight.
+                held += [(re.sub(r"^(\d+)", rf"{name}[\1]", path), p) for path, p in named_parameters(value)]
+            elif type(value) is dict and len(value) <= 1000:
+                held += [(key, item) for key, item in value.items() if isinstance(key, str)]
+            elif isinstance(value, list | tuple) and len(value) <= 1000:
+                held += [(f"{name}[{i}]", item) for i, item in enumerate(value)]
+        for name, value in held:
+            if isinstance(value, Handle):
+                self._names.setdefault(key_of(latest_node(value)), name)
+
+    def of(self, node: Node) -> str | None:
+        return name_of(node) or self._names.get(key_of(node))

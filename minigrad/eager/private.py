@@ -1,0 +1,59 @@
+"""Gradients that only one walk holds. It may change them in place, which keeps a loop over `x[i]` linear."""
+
+import numpy as np
+
+from ..core.node import Node
+from ..core.op import Array, Value
+from ..ops.indexing import add_at, filled, gather_rule, written_rule
+from ..ops.reductions import unbroadcast
+
+
+class Private:
+    """A gradient in an array of its own, or, until that is needed, the gradient `g` of the entries that a node read."""
+
+    __slots__ = ("_array", "_g", "_reader", "for_value")
+    __array_ufunc__ = None  # An array on the left of + hands over to this.
+
+    def __init__(self, array: Array | None, g: Value = None, reader: Node | None = None) -> None:
+        self._array, self._g, self._reader = array, g, reader
+        self.for_value: Array | None = None
+
+    def array(self) -> Array:
+        if self._array is None:
+            assert self._reader is not None
+            self._array = gather_rule(self._g, None, *self._reader.args)
+        return self._array
+
+    def __add__(self, other: Value) -> "Private":
+        if type(other) is not Private:
+            return self.__radd__(other)
+        if other._reader is not None and other._array is None:
+            add_at(self.array(), other._g, *other._reader.args[1:])
+            return self
+        return other + self if self._array is None else self.__radd__(other.array())
+
+    def __radd__(self, other: Array) -> "Private":
+        if self._array is None:
+            return Private(np.array(other)) + self
+        np.add(self._array, other, self._array)
+        return self
+
+
+def through_write(node: Node, i: int, g: Value) -> Value:
+    """The rules of `overwrite`, in time that depends only on the entries that were written."""
+    if i == 1:
+        if type(g) is Private and g.for_value is not None:
+            return g.for_value
+        return _for_value(node, g.array() if type(g) is Private else g)
+    if type(g) is Private:
+        array = g.array()
+        if node.parents[1] is not None and node.parents[1].requires_grad:
+            g.for_value = _for_value(node, array)  # Its turn comes next, when these entries will be gone.
+    else:
+        array = np.array(g)
+    array[filled(node.args[2], tuple(node.args[3:]))] = 0
+    return Private(array)
+
+
+def _for_value(node: Node, g: Array) -> Value:
+    return unbroadcast(written_rule(g, None, *node.args), node.args[1].shape).copy()

@@ -1,0 +1,125 @@
+"""How a backward pass applies rules: to arrays for numbers, or to tensors so that the pass is itself recorded."""
+
+from collections.abc import Callable, Container
+
+import numpy as np
+
+from ..core.backward import apply_rule
+from ..core.node import Node
+from ..core.op import Value
+from ..ops.arithmetic import add, divide, multiply, power, subtract
+from ..ops.indexing import gather, overwrite
+from ..ops.parallel import LARGE, by_rows, in_blocks
+from ..ops.reductions import unbroadcast
+from .handle import Handle
+from .interpreter import current
+from .private import Private, through_write
+from .routes import computed
+from .settled import CONVERTED, refuse_converted
+from .snapshots import CHECKSUMS, verify
+
+_float64, _ndarray = np.float64, np.ndarray
+_ARITHMETIC = {add, subtract, multiply, divide, power}
+
+
+def on_arrays(step: Node, i: int, g: Value) -> Value:
+    """The core's `apply_rule`, made quick for scalars, small arrays, single entries and large arrays."""
+    op = step.op
+    args = step.args
+    rule = op.rules[i]
+    if rule is None:
+        return None
+    if op in _ARITHMETIC and (type(g) is _float64 or type(g) is _ndarray and g.size < LARGE):
+        part = rule(g, step.value, args[0], args[1])  # Python makes a call without a star in half the time.
+        return part if type(g) is _float64 or part.shape == args[i].shape else unbroadcast(part, args[i].shape)
+    if op is overwrite:
+        return through_write(step, i, g)
+    if type(g) is Private:
+        g = g.array()
+    if op is gather:
+        return Private(None, g, step)
+    if op.joint:
+        return apply_rule(step, i, g)
+    if g.size >= LARGE and by_rows(op, args):
+        part = unbroadcast(in_blocks(rule, g, step.value, *args), args[i].shape)
+        return Private(part) if part.shape and part is not g and part.base is None else part
+    part = rule(g, step.value, *args)
+    return part if part.shape == args[i].shape else unbroadcast(part, args[i].shape)
+
+
+class ReachesOutside(Exception):
+    """The walk met an older node that wants a gradient too."""
+
+
+class Rules:
+    """What one walk follows. `via`, and `on_arrays` or `on_tensors`, are the functions that `core.walk` takes."""
+
+    def __init__(
+        self,
+        root: Node,
+        wanted: Container[Node] = (),
+        *,
+        oldest: int = 0,
+        within: Container[Node] | None = None,
+        form: Callable[[Node], Node] = computed,
+        alone: bool = False,
+    ) -> None:
+        self.root, self.wanted = root, wanted
+        self.oldest = oldest  # No gradient goes to a node that is older than this...
+        self.within = within  # ...or through one that is not among these.
+        self.form = form  # The form of each node that the gradient goes through.
+        self.alone = alone  # To meet an older node is to raise `ReachesOutside`.
+        self._typed: dict[Node, Node] = {}
+        self._step: Node | None = None  # The latest node whose `tensors` were made.
+
+    def via(self, node: Node) -> Node:
+        notes = node.notes or ()
+        if CONVERTED in notes and node is not self.root:
+            refuse_converted()
+        step = self.form(node)
+        if step is not node:
+            self._typed[step] = node
+        if step.notes and CHECKSUMS in step.notes:
+            verify(step)
+        return step
+
+    def typed(self, step: Node) -> Node:
+        """The node whose route this is, or else the node itself."""
+        return self._typed.get(step, step)
+
+    def follows(self, step: Node, i: int) -> bool:
+        parent = step.parents[i]
+        if parent is not None and parent.serial < self.oldest:
+            if self.alone and step not in self.wanted:
+                raise ReachesOutside
+            return False
+        return self.within is None or self.typed(step) in self.within
+
+    def on_arrays(self, step: Node, i: int, g: Value) -> Value:
+        """`on_arrays` within this walk's limits."""
+        parent = step.parents[i]
+        if parent and (parent.serial < self.oldest or self.within is not None) and not self.follows(step, i):
+            return None
+        if step.op is overwrite and type(g) is Private and step in self.wanted:
+            return on_arrays(step, i, g.array())  # The walk has kept this gradient, so it is private no longer.
+        return on_arrays(step, i, g)
+
+    def on_tensors(self, step: Node, i: int, g: Value) -> Value:
+        rule, parent = step.op.rules[i], step.parents[i]
+        if rule is None or parent is None or not self.follows(step, i):
+            return None
+        if step is not self._step:
+            self._step, self._tensors = step, self.tensors(step, g)
+        out, args = self._tensors
+        part = current.get().after_rule(step.op, g, rule(g, out, *args))
+        return part if part.shape == parent.shape else unbroadcast(part, parent.shape)
+
+    def tensors(self, step: Node, like: Handle) -> tuple[Value, list[Value]]:
+        """A rule's `out` and arguments, as tensors."""
+        wrap = like._of
+        args = list(step.args)
+        for i, parent in enumerate(step.parents):
+            if parent is not None:
+                args[i] = wrap(parent)
+        out = wrap(self._typed.get(step, step))
+        return out._results() if step.op.joint else out, args

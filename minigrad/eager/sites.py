@@ -1,0 +1,80 @@
+"""Where a node was typed: the instruction of the nearest code outside minigrad and NumPy."""
+
+import dis
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import TypeAlias
+
+import numpy as np
+
+Site: TypeAlias = tuple[CodeType, int]  # A code object, and the offset of an instruction in it.
+
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_RULES = os.path.join(os.path.dirname(__file__), "rules.py")
+_LIBRARIES = (PACKAGE, os.path.dirname(np.__file__) + os.sep)
+
+
+# The files that have been met so far.
+users_files: set[str] = set()
+_our_files: set[str] = set()
+
+
+def is_ours(code: CodeType) -> bool:
+    return code.co_filename.startswith(_LIBRARIES)
+
+
+def callers_site(frame: FrameType | None) -> Site | None:
+    """The nearest site from this frame outward. A node that a backward pass records was typed nowhere."""
+    while frame is not None:
+        filename = frame.f_code.co_filename
+        if filename in _our_files:
+            frame = frame.f_back
+        elif filename == _RULES:
+            return None
+        elif filename not in users_files:
+            (_our_files if is_ours(frame.f_code) else users_files).add(filename)
+        else:
+            return frame.f_code, frame.f_lasti
+    return None
+
+
+def callers_frame() -> FrameType:
+    """The nearest frame that is not ours."""
+    return next((frame for frame in frames() if not is_ours(frame.f_code)), sys._getframe())
+
+
+def frames() -> Iterator[FrameType]:
+    """The frames of the stack, from the caller's outward."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def is_inside_an_op() -> bool:
+    return any(frame.f_code.co_filename.startswith(PACKAGE + "ops" + os.sep) for frame in frames())
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the user's own line."""
+    level = 1
+    for frame in frames():
+        if not is_ours(frame.f_code):
+            break
+        level += 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def instructions_up_to(site: Site) -> list[dis.Instruction]:
+    code, offset = site
+    return [instruction for instruction in dis.get_instructions(code) if instruction.offset <= offset]
+
+
+def location(site: Site) -> str:
+    """The file and line, as in "model.py, line 14"."""
+    code, offset = site
+    line = next(line for start, end, line in code.co_lines() if start <= offset < end)
+    return f"{os.path.basename(code.co_filename)}, line {line}"

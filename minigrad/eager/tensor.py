@@ -1,0 +1,207 @@
+"""The tensor that users hold: the core's, with every layer."""
+
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+
+from ..core.node import Node, leaf
+from ..core.op import Op, Value
+from ..ops import arithmetic, products
+from ..ops.base import as_array
+from ..ops.copies import compact, detach, identity
+from . import views
+from .arraylike import ArrayLike
+from .backward import differentiate, seed_for
+from .broadcasting import check_broadcast
+from .handle import Handle
+from .interpreter import current, node_of, recording
+from .kept import deposit, set_gradient
+from .lifetime import intermediate_gradient
+from .names import latest_node, name_of, set_name
+from .operands import operand_for
+from .parameters import Parameter, parameter_of
+from .released import released
+from .rules import Rules
+from .settled import is_needed_by_a_transform
+from .shortcut import quick_function, quick_operator, quick_unary
+from .snapshots import own
+
+_WITH_SETTINGS = ("reduction", "along")
+
+
+class Tensor(ArrayLike):
+    """An array that records what is computed from it. Make one with `tensor` or `parameter`."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Value, requires_grad: bool = False, name: str | None = None) -> None:
+        data = as_array(data)
+        if requires_grad and data.dtype.kind != "f":
+            data = data.astype(float)
+        if not isinstance(data, Tensor):
+            node = leaf(own(data))
+        else:
+            node = node_of(data.detach() if requires_grad else identity(data))
+        self._node = current.get().parameter_node(node, Parameter()) if requires_grad else node
+        self._view = None
+        self._is_array = True
+        if name is not None:
+            self.named(name)
+
+    def _apply(self, op: Op, *args: Value) -> Value:
+        if args[0] is self:
+            if op.views:
+                return views.take(op, self, args[1:])
+            if (len(args) == 1 or op.kind in _WITH_SETTINGS) and (
+                result := quick_unary(op, self, args[1:], 3)
+            ) is not None:
+                return result
+        interpreter = current.get()
+        operands = [interpreter.node_of(arg) if type(arg) is Tensor else operand_for(op, arg) for arg in args]
+        node = interpreter.run(op, operands)
+        if not op.rules and op is not detach:
+            return interpreter.plain(wrap(node))
+        if op.kind == "elementwise" and len(args) == 2 and node.value.ndim > 1:
+            check_broadcast(op, *operands)
+        return wrap(node)
+
+    __add__ = quick_operator(arithmetic.add, ArrayLike.__add__)
+    __radd__ = quick_operator(arithmetic.add, ArrayLike.__radd__, reflected=True)
+    __sub__ = quick_operator(arithmetic.subtract, ArrayLike.__sub__)
+    __rsub__ = quick_operator(arithmetic.subtract, ArrayLike.__rsub__, reflected=True)
+    __mul__ = quick_operator(arithmetic.multiply, ArrayLike.__mul__)
+    __rmul__ = quick_operator(arithmetic.multiply, ArrayLike.__rmul__, reflected=True)
+    __truediv__ = quick_operator(arithmetic.divide, ArrayLike.__truediv__)
+    __rtruediv__ = quick_operator(arithmetic.divide, ArrayLike.__rtruediv__, reflected=True)
+    __pow__ = quick_operator(arithmetic.power, ArrayLike.__pow__)
+    __neg__ = quick_function(np.negative, ArrayLike.__neg__)
+    sum = quick_function(np.sum, ArrayLike.sum)
+    mean = quick_function(np.mean, ArrayLike.mean)
+    __matmul__ = quick_operator(products.matmul, ArrayLike.__matmul__)
+    __rmatmul__ = quick_operator(products.matmul, ArrayLike.__rmatmul__, reflected=True)
+
+    # Names
+
+    @property
+    def name(self) -> str | None:
+        return name_of(latest_node(self))
+
+    def named(self, name: str) -> Self:
+        """Set the name that pictures and formulas use, and return the tensor."""
+        set_name(self._node if self._view is None else node_of(self), str(name))
+        return self
+
+    def __repr__(self) -> str:
+        kind = "parameter" if self.is_parameter else "tensor"
+        parts = [current.get().show(self, prefix=kind + "(")]
+        if self.dtype.name not in ("float64", "int64", "bool"):
+            parts.append(f"dtype={self.dtype}")
+        if self.name is not None:
+            parts.append(f"name={self.name!r}")
+        if self.requires_grad != self.is_parameter:
+            parts.append(f"requires_grad={self.requires_grad}")
+        return f"{kind}({', '.join(parts)})"
+
+    # Gradients
+
+    @property
+    def is_parameter(self) -> bool:
+        """Whether it was made to require a gradient. A parameter that is frozen is still one."""
+        return parameter_of(self._node) is not None
+
+    @property
+    def requires_grad(self) -> bool:
+        return node_of(self).requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if bool(wanted) == self.requires_grad:
+            return
+        interpreter = current.get()
+        parameter = parameter_of(interpreter.node_of(self))
+        if parameter is None:
+            node = Tensor(self.detach(), bool(wanted), self.name)._node
+        else:
+            node = interpreter.parameter_node(interpreter.node_of(self.detach()), parameter, bool(wanted))
+            parameter.is_frozen, parameter.was_frozen = not wanted, True
+        interpreter.point(self, node)
+        self._view, self._is_array = None, True
+
+    @property
+    def grad(self) -> Value:
+        """The gradient that `backward()` found, as an array. None for a constant or an untouched parameter."""
+        parameter = (node_of(self) if current.entered() else self._node).parameter
+        if isinstance(parameter, Parameter):
+            return parameter.usable_gradient()
+        node = views.node_for_gradient(self)
+        return intermediate_gradient(current.get(), node) if node.requires_grad else None
+
+    @grad.setter
+    def grad(self, value: Value) -> None:
+        parameter = (node_of(self) if current.entered() else self._node).parameter
+        if not isinstance(parameter, Parameter):
+            if value is not None:
+                raise AttributeError("only a parameter stores a gradient; an intermediate's follows from its loss")
+        elif value is None:
+            parameter.grad = None
+            parameter.journal.begin(True)
+        else:
+            set_gradient(parameter, self, value)
+
+    def backward(self, grad: Value = None) -> None:
+        """Add the gradient of this tensor to the `.grad` of each parameter that it was computed from."""
+        interpreter = current.get()
+        root = interpreter.node_of(self)
+        seed = seed_for(root, grad)
+        if is_needed_by_a_transform(root) and interpreter.records:
+            raise TypeError(
+                "backward() inside grad or its kin would keep plain arrays, which cuts the outer gradient; use "
+                "mg.gradients(loss, parameters), whose results stay connected to it"
+            )
+        first = interpreter.seed(seed)
+        if not isinstance(first, Handle):
+            deposit(root, seed, differentiate(Rules(root), first))
+            return
+        with recording(False):
+            deposit(root, seed, differentiate(Rules(root), first))
+
+    # Copies
+
+    def __reduce__(self) -> tuple[Callable[..., "Tensor"], tuple[Value, ...]]:
+        node = node_of(self)
+        parameter = parameter_of(node)
+        return _restore, (node.value, node.requires_grad, self.name, parameter and parameter.copy())
+
+    def __copy__(self) -> "Tensor":
+        return self.__deepcopy__(None)
+
+    def __deepcopy__(self, memo: object) -> "Tensor":
+        return _restore(*self.__reduce__()[1]) if self.is_parameter else self.copy("K")
+
+
+def wrap(node: Node) -> Tensor:
+    handle = object.__new__(Tensor)
+    handle._node = node
+    handle._view = None
+    return handle
+
+
+def _restore(value: Value, requires_grad: bool, name: str | None, parameter: Parameter | None) -> Tensor:
+    value = compact(value)
+    if parameter is not None:
+        result = wrap(leaf(value, requires_grad, parameter))
+    else:
+        result = wrap(released(value) if requires_grad else leaf(value))
+    result._is_array = True
+    return result if name is None else result.named(name)
+
+
+def tensor(data: Value, requires_grad: bool = False, name: str | None = None) -> Tensor:
+    """Copy `data` into a tensor. It may be a nested list of tensors, whose gradients are kept."""
+    return Tensor(data, requires_grad, name)
+
+
+def parameter(data: Value, name: str | None = None) -> Tensor:
+    """Copy `data` into a tensor that requires a gradient. Integers become float64."""
+    return Tensor(data, True, name)

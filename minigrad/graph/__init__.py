@@ -1,0 +1,1 @@
+"""A computation as a pure expression graph: tracing one, its axis rules, its rewriting and its expansion."""

@@ -1,0 +1,237 @@
+"""Building an expression graph, and simplifying it as it is built."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..core.node import LEAF
+from ..core.op import Op, Shape, Value
+from ..ops.arithmetic import add, divide, multiply, negative, power, square, subtract
+from ..ops.copies import astype, detach, identity, stored
+from ..ops.discrete import equal, greater_equal, less
+from ..ops.elementary import sqrt
+from ..ops.indexing import ARRAY, Key, gather, scatter
+from ..ops.products import matmul
+from ..ops.reductions import averaged, count, summed
+from ..ops.selection import absolute, gate
+from ..ops.shapes import broadcast, permuted, reshaped
+from .axes import infer
+from .expression import COPY, SCATTER_ALL, Step, stand_in
+
+
+def _key(arg: Value) -> object:
+    if type(arg) is tuple:
+        return tuple(map(_key, arg))
+    return (type(arg), repr(arg)) if isinstance(arg, int | float | slice | np.generic) else arg
+
+
+def _is_number(x: Value) -> bool:
+    return type(x) in (int, float)
+
+
+def _scaled(x: Value) -> tuple[Value, float]:
+    """(y, c) such that x = y * c. Only a moderate c is moved about, so that nothing overflows or underflows for it."""
+    if (
+        type(x) is Step
+        and x.op is multiply
+        and _is_number(c := x.args[1])
+        and 1e-9 < abs(c) < 1e9
+        and x.args[0].dtype == x.dtype
+    ):
+        return x.args[0], c
+    return x, 1
+
+
+class Builder:
+    """Makes steps. It folds constants, reuses a step that exists, and applies the algebra below."""
+
+    def __init__(self) -> None:
+        self._made: dict[object, Step] = {}
+        self.conditions: list[Step] = []  # What the plan assumes. If one is false, the call runs eagerly.
+
+    def constant(self, value: Value) -> Step:
+        value = np.asarray(value)
+        if value.size > 1 and (
+            not any(value.strides) or value.flat[0] == value.flat[-1] and np.all(value == value.flat[0])
+        ):
+            return self(broadcast, self.constant(value.flat[0]), value.shape)
+        key = value.dtype, value.shape, value.tobytes() if value.size <= 4096 else id(value)
+        if key not in self._made:
+            self._made[key] = Step(LEAF, (), value.shape, value.dtype, value[()])
+        return self._made[key]
+
+    def __call__(self, op: Op, *args: Value, like: Value = None, exact: bool = False) -> Step:
+        """The step for `op(*args)`. `like` has its shape and dtype, if they are known."""
+        if like is None:
+            found = infer(op, args)
+            like = (
+                stand_in(*found)
+                if found
+                else op.forward(*[stand_in(a.shape, a.dtype) if type(a) is Step else a for a in args])
+            )
+        shape, dtype = like.shape, like.dtype
+        operands = [arg for arg in args if type(arg) is Step]
+        is_pure = op.is_builtin or not op.rules
+        if is_pure and op not in (broadcast, COPY) and all(x.value is not None for x in operands):
+            return self.constant(op.forward(*[arg.value if type(arg) is Step else arg for arg in args]))
+        if op.kind == "elementwise" and op is not COPY:
+            if any(x.op is broadcast for x in operands):
+                narrow = self(
+                    op,
+                    *[arg.args[0] if type(arg) is Step and arg.op is broadcast else arg for arg in args],
+                    exact=exact,
+                )
+                return self(broadcast, narrow, shape, like=like)
+            if len(operands) > 1 and dtype.kind == "f" and any(x.value is None and x.dtype == dtype for x in operands):
+                args = tuple(
+                    float(a.value)
+                    if type(a) is Step and a.value is not None and not a.shape and a.dtype == dtype
+                    else a
+                    for a in args
+                )
+        if exact and op is averaged and dtype.char in "fd":
+            total = self(summed, self(astype, args[0], dtype), *args[1:], exact=True)
+            return self(divide, total, count(args[0].shape, args[1]), exact=True)
+        applies = dtype.char in "fd" or op.kind not in ("elementwise", "reduction") or op in (identity, detach, astype)
+        rule = _RULES.get(op) if applies and not (exact and op in _REORDERING) else None
+        simpler = rule and rule(self, like, *args)
+        if type(simpler) is Step and simpler.dtype == dtype and simpler.shape == shape:
+            return simpler
+        key = op, _key(args), None if is_pure and op is not COPY else object()
+        if key not in self._made:
+            self._made[key] = Step(op, args, shape, dtype)
+        self._made[key].exact |= exact
+        return self._made[key]
+
+    def _same(self, like: Value, x: Step, *_: Value) -> Step:
+        return x
+
+    def _multiply(self, like: Value, x: Value, y: Value) -> Value:
+        if _is_number(x):
+            return self(multiply, y, x, like=like)
+        (x, a), (y, b) = _scaled(x), _scaled(y)
+        if _is_number(y):
+            return x if y * a == 1 else self(multiply, x, y * a, like=like) if a != 1 else None
+        return None if a == b == 1 else self(multiply, self(multiply, x, y, like=like), a * b, like=like)
+
+    def _divide(self, like: Value, x: Value, y: Value) -> Value:
+        if _is_number(y):
+            return self(multiply, x, 1 / y, like=like) if 1e-30 < abs(y) < 1e30 and x.dtype == like.dtype else None
+        if y.size * 8 <= like.size and y.dtype == like.dtype:  # A few divisions, and many quicker multiplications.
+            return self(multiply, x, self(divide, 1.0, y), like=like)
+        x, a = _scaled(x)
+        return None if a == 1 else self(multiply, self(divide, x, y, like=like), a, like=like)
+
+    def _add(self, like: Value, x: Value, y: Value) -> Value:
+        if _is_number(x) or _is_number(y):
+            return y if x == 0 else x if y == 0 else None
+        if x.op is SCATTER_ALL and y.op is SCATTER_ALL and x.shape == y.shape and x.dtype == y.dtype:
+            return self(SCATTER_ALL, x.shape, x.args[1] + y.args[1], *x.args[2:], *y.args[2:], like=like)
+        if (
+            y.op is SCATTER_ALL
+            and x.op is add
+            and (inner := [a for a in x.operands if a.op is SCATTER_ALL and a.shape == y.shape])
+        ):
+            return self(add, x.args[x.args[0] is inner[0]], self(add, inner[0], y))
+        return self._combine(like, x, y, 1)
+
+    def _combine(self, like: Value, x: Value, y: Value, sign: int) -> Value:
+        """x + sign * y, with a common factor taken out."""
+        (x, a), (y, b) = _scaled(x), _scaled(y)
+        if a == b == 1 or abs(a) != abs(b) or _is_number(x) or _is_number(y):
+            return None
+        if a < 0 < b * sign:
+            return self(multiply, self(subtract, y, x, like=like), -a, like=like)
+        return self(multiply, self(add if a == b * sign else subtract, x, y, like=like), a, like=like)
+
+    def _power(self, like: Value, x: Value, y: Value) -> Value:
+        if not _is_number(y) or x.dtype != like.dtype:
+            return None
+        if y in (-4, -3, -2, -1):
+            return self(divide, 1.0, self(power, x, -y, like=like), like=like)
+        if y in (2, 3, 4, 5, 6):
+            half = self(power, x, y // 2, like=like)
+            return self(multiply, self(multiply, half, half), x) if y % 2 else self(multiply, half, half)
+        return x if y == 1 else self(sqrt, x) if y == 0.5 else None
+
+    def _sum(self, like: Value, x: Step, axis: Shape, keepdims: bool) -> Value:
+        inner, a = _scaled(x)
+        if a != 1:
+            return self(multiply, self(summed, inner, axis, keepdims, like=like), a, like=like)
+        if x.op is summed and not like.shape and x.dtype == x.args[0].dtype:
+            return self(summed, x.args[0], tuple(range(len(x.args[0].shape))), False, like=like)
+        return None if axis else x
+
+    def _mean(self, like: Value, x: Step, axis: Shape, keepdims: bool) -> Value:
+        return self(divide, self(summed, self(astype, x, like.dtype), axis, keepdims), count(x.shape, axis))
+
+    def _matmul(self, like: Value, x: Step, y: Step) -> Value:
+        (u, a), (v, b) = (_scaled(side) if side.size >= like.size else (side, 1) for side in (x, y))
+        return None if a == b == 1 else self(multiply, self(matmul, u, v, like=like), a * b, like=like)
+
+    def _reshape(self, like: Value, x: Step, shape: Shape) -> Value:
+        if x.op is broadcast and not x.args[0].shape:
+            return self(broadcast, x.args[0], like.shape, like=like)
+        return x if x.shape == like.shape else self(reshaped, x, like.shape, like=like) if shape != like.shape else None
+
+    def _transpose(self, like: Value, x: Step, order: Shape) -> Value:
+        if x.op is permuted:
+            return self(permuted, x.args[0], tuple(x.args[1][i] for i in order), like=like)
+        return x if order == tuple(range(len(order))) else None
+
+    def _one_in_each_row(self, shape: Shape, key: Key, arrays: tuple[Step, ...]) -> Step | None:
+        """The mask for x[arange(n), labels]. As a comparison it fuses with its neighbours, where an index cannot."""
+        if (
+            key != (ARRAY, ARRAY)
+            or len(shape) != 2
+            or shape[1] > 64
+            or arrays[1].shape != shape[:1]
+            or arrays[1].dtype.kind != "i"
+        ):
+            return None
+        if not np.array_equal(arrays[0].value, np.arange(shape[0])):
+            return None
+        self.conditions += [self(greater_equal, arrays[1], 0), self(less, arrays[1], shape[1])]
+        return self(equal, self(reshaped, arrays[1], (shape[0], 1)), self.constant(np.arange(shape[1])))
+
+    def _gather(self, like: Value, x: Step, key: Key, *arrays: Step) -> Value:
+        mask = self._one_in_each_row(x.shape, key, arrays)
+        return mask and self(summed, self(gate, x, mask), (1,), False)
+
+    def _scatter(self, like: Value, g: Step, shape: Shape, key: Key, *arrays: Step) -> Value:
+        if mask := self._one_in_each_row(shape, key, arrays):
+            return self(gate, self(reshaped, g, (shape[0], 1)), mask)
+        if arrays or bool in map(type, key):
+            return None
+        if all(part in (None, ..., slice(None)) for part in key):
+            return self(reshaped, g, shape)
+        return self(SCATTER_ALL, shape, (key,), g, like=like)
+
+    def fresh(self, results: list[Step]) -> list[Step]:
+        """The results, each in memory of its own."""
+        owned: list[Step] = []
+        for step in results:
+            shares = step.is_leaf or step.op.views or step in owned
+            owned.append(self(COPY, step, like=step) if shares and step.shape else step)
+        return owned
+
+
+_REORDERING = (multiply, divide, add, subtract, summed, matmul)
+_RULES: dict[Op, Callable[..., Value]] = {
+    **dict.fromkeys((identity, detach, stored, astype, broadcast), Builder._same),
+    multiply: Builder._multiply,
+    divide: Builder._divide,
+    add: Builder._add,
+    subtract: lambda build, like, x, y: x if y == 0 else build._combine(like, x, y, -1),
+    negative: lambda build, like, x: build(multiply, x, -1, like=like),
+    absolute: lambda build, like, x: build(absolute, _scaled(x)[0], like=like) if _scaled(x)[1] == -1 else None,
+    square: lambda build, like, x: build(multiply, x, x, like=like),
+    power: Builder._power,
+    summed: Builder._sum,
+    averaged: Builder._mean,
+    matmul: Builder._matmul,
+    reshaped: Builder._reshape,
+    permuted: Builder._transpose,
+    gather: Builder._gather,
+    scatter: Builder._scatter,
+}

@@ -1,0 +1,71 @@
+"""Tracing: an interpreter that records every op, constant or not, so that a computation can be printed or compiled."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+from ..core.node import Node, Parameter, clock, leaf
+from ..core.op import Function, Op, Value
+from ..eager.handle import Handle, is_array
+from ..eager.interpreter import AnyHandle, Eager, current, node_of
+from ..eager.routes import ROUTE, Route
+from ..eager.rules import Rules
+from ..eager.snapshots import protect
+from ..eager.tensor import Tensor, wrap
+from ..ops.copies import detach
+from ..ops.indexing import overwrite, split_key
+
+
+class Tracer(Eager):
+    """This one only watches. The compiler's also stands in for values."""
+
+    has_values = False
+
+    def recording(self, records: bool) -> Self:
+        twin = copy.copy(self)  # It shares the lists and dicts, which are all that changes.
+        twin.records = records
+        return twin
+
+    def evaluator(self, op: Op, operands: Sequence[Value], largest: int) -> Function | None:
+        return None
+
+    def keep_constant(self, node: Node) -> None:
+        protect(node)
+        if node.op is not detach:
+            node.parents = [self.run(detach, (p,)) if p and p.requires_grad else p for p in node.parents]
+            node.serial = clock()
+
+    def parameter_node(self, source: Node, parameter: Parameter, requires_grad: bool = True) -> Node:
+        route = Route(self.run(detach, (source,)), ())
+        node = leaf(source.value, requires_grad, parameter)
+        ROUTE.put(node, route)
+        return node
+
+    def write_entries(self, source: Node, key: Value, value: Value) -> Node:
+        where = [self.node_of(part) if isinstance(part, Handle) else part for part in split_key(key)]
+        return self.run(overwrite, (source, value, *where))
+
+    def detached(self, handle: AnyHandle) -> AnyHandle:
+        result = handle._of(self.run(detach, (self.node_of(handle),)))
+        result._is_array = is_array(handle)
+        return result
+
+    def constant(self, handle: Handle) -> Value:
+        return self.detached(handle)
+
+    def plain(self, handle: Handle) -> Value:
+        return handle
+
+    def all_finite(self, values: Iterable[Value]) -> bool:
+        return True
+
+    def seed(self, g: Value) -> Value:
+        return g if isinstance(g, Handle) else wrap(leaf(g))
+
+
+def trace_rule(node: Node, step: Node, i: int, g: Node) -> Node:
+    """The graph of one rule: what `step`, which is `node` or its route, sends to argument `i` given `g`."""
+    rules = Rules(node, form=lambda _: step)
+    with current.using(Tracer(records=True)):
+        part = rules.on_tensors(rules.via(node), i, wrap(g))
+        return node_of(part) if isinstance(part, Tensor) else leaf(part)
