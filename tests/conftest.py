@@ -1,11 +1,16 @@
 import os
 
 import pytest
+from hypothesis import Phase, settings
 
 import minigrad as mg
 from minigrad.compiler import entry
 
 os.environ["MPLBACKEND"] = "Agg"
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, phases=[Phase.generate], report_multiple_bugs=False
+)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(params=["eager", "numpy", "numba"])

@@ -47,7 +47,7 @@ def spd(x):
 
 
 def written(x, key, value):
-    x = mg.tensor(x) if isinstance(value, mg.Tensor) else x.copy()
+    x = mg.tensor(x) if isinstance(value, mg.Tensor) else x.copy("K")
     x[key] = value
     return x
 

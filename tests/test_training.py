@@ -85,6 +85,22 @@ def test_the_first_format_still_opens():
     assert_close(weights(saved[0]), weights(again[0]), 1e-9)
 
 
+def test_a_first_format_file_without_moments_for_frozen_parameters_still_opens():
+    """The fixture holds this model after three steps."""
+
+    def after(steps):
+        model = nn.Sequential(nn.Linear(2, 3, seed=0), nn.Tanh(), nn.Linear(3, 1, seed=1))
+        for p in model[0].parameters():
+            p.requires_grad = False
+        optimizer = optim.Adam(model.parameters(), 0.1)
+        if steps < 5:
+            mg.load(Path(__file__).parent / "fixtures" / "checkpoint_v1_frozen.npz", model, optimizer)
+        mg.fit(model, np.eye(2), np.ones((2, 1)), loss=nn.mse, optimizer=optimizer, epochs=steps)
+        return weights(model)
+
+    assert_close(after(2), after(5), 1e-9)
+
+
 def test_a_bad_file_is_named_and_changes_nothing(tmp_path):
     good = tmp_path / "good.npz"
     mg.save(good, *new_run(seed=1))

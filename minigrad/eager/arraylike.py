@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..core.op import NUMPY, Function, Op, Value
 from ..ops import arithmetic, copies, discrete, indexing, products, shapes
@@ -134,7 +135,7 @@ class ArrayLike(Convertible):
     sum, mean, prod, max, min, var, std = map(_method, (np.sum, np.mean, np.prod, np.max, np.min, np.var, np.std))
     cumsum, cumprod, clip, trace = map(_method, (np.cumsum, np.cumprod, np.clip, np.trace))
     ravel, squeeze, swapaxes, diagonal = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.diagonal))
-    take, repeat, astype, conj = map(_method, (np.take, np.repeat, np.astype, np.real))
+    take, repeat, conj = map(_method, (np.take, np.repeat, np.real))
     argmax, argmin, argsort, nonzero = map(_method, (np.argmax, np.argmin, np.argsort, np.nonzero))
     all, any, round = map(_method, (np.all, np.any, np.round))
 
@@ -144,6 +145,11 @@ class ArrayLike(Convertible):
 
     def copy(self, order: str = "C") -> Self:
         result: Self = copies.copy(self, order)
+        result._is_array = is_array(self)
+        return result
+
+    def astype(self, dtype: DTypeLike, copy: bool = True) -> Self:
+        result: Self = copies.cast(self, dtype, copy)
         result._is_array = is_array(self)
         return result
 

@@ -60,4 +60,6 @@ class Handle(tensor.Tensor):
 
 def is_array(handle: Handle) -> bool:
     """False for what NumPy would give as a scalar, such as a sum or `x[0]`."""
-    return bool(handle.shape) or getattr(handle, "_is_array", False) or isinstance(handle._node.value, np.ndarray)
+    if handle.shape or handle._view is not None:
+        return True
+    return getattr(handle, "_is_array", False) or isinstance(handle._node.value, np.ndarray)

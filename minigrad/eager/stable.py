@@ -110,12 +110,13 @@ class Search:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self.latest: Node | None = None
+        self.latest = 0  # The serial of the last node that it made.
         self.skipped: list[Node] = []
 
     def run(self, op: Op, *operands: Value) -> Node:
-        self.latest = self._run(op, operands)
-        return self.latest
+        node = self._run(op, operands)
+        self.latest = node.serial
+        return node
 
     def open(self, node: Node) -> list[Value]:
         """Look through a node: the stable form will use its operands in its place."""
@@ -413,7 +414,7 @@ def stable_form(run: Run, op: Op, args: Sequence[Value], parents: Sequence[Node 
         route = IDENTITIES[op](search, parents[0] or args[0], parents[1] or args[1])
     if route is None:
         return None
-    if route is not search.latest or route.notes and ROUTE in route.notes or route.op.views:
+    if route.serial != search.latest or ROUTE.of(route) or route.op.views:
         route = run(identity, (route,))
     node = Node(op, args, parents, route.value, route.requires_grad)
     node.notes = {ROUTE: Route(route, search.skipped)}

@@ -77,6 +77,13 @@ def node_for_gradient(handle: Handle) -> Node:
     return current.get().node_of(handle)
 
 
+@implements(np.copy)
+def copy_as_array(a: Handle, order: str = "K") -> Handle:
+    result: Handle = copy(a, order)
+    result._is_array = True
+    return result
+
+
 @implements(np.ravel)
 def ravel(a: Value, order: str = "C") -> Value:
     """Unlike a reshape, this copies any array that has gaps in its memory."""

@@ -65,6 +65,11 @@ def _check_number(item: object) -> None:
         raise TypeError(f"expected numbers but found {shown!r}; convert or fill it in first")
 
 
+def scalar_if_0d(x: Value) -> Value:
+    """Most of NumPy's functions give one number as a scalar, which cannot be written to, and not as an array."""
+    return x if x.ndim else x[()]
+
+
 def shape_of(value: Value) -> Shape:
     return getattr(value, "shape", ())
 

@@ -16,8 +16,10 @@ def is_stored_in(x: Array, order: Shape) -> bool:
     return x.transpose(order).flags.c_contiguous
 
 
-def compact(x: Array) -> Array:
+def compact(x: Array) -> Value:
     """`x` without gaps in its memory, as a new array is. Values never change, so one that has none needs no copy."""
+    if not x.ndim:
+        return x[()]
     return x if x.flags.forc or is_stored_in(x, storage_order(x)) else x.copy("K")
 
 
@@ -38,7 +40,6 @@ astype: Op = define(
 )
 
 
-@implements(np.copy)
 def copy(a: Value, order: str = "K") -> Value:
     if order not in ("C", "F", "K"):
         raise refuse("order", order)

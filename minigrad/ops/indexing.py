@@ -31,7 +31,8 @@ def split_key(key: Value) -> tuple[Value, ...]:
         if type(part) is slice:
             part = slice(*[end if end is None else operator.index(end) for end in (part.start, part.stop, part.step)])
         elif not (part is None or part is ... or isinstance(part, int | np.integer)):
-            arrays.append(as_array(part) if isinstance(part, Handle) or np.size(part) else np.asarray(part, int))
+            is_empty_list = isinstance(part, list | tuple | range) and not np.size(part)
+            arrays.append(np.asarray(part, int) if is_empty_list else as_array(part))
             part = ARRAY
         parts.append(part)
     return tuple(parts), *arrays

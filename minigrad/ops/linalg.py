@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core.op import NUMPY, Joint, Op, Value, define
-from .base import as_array, implements
+from .base import as_array, implements, scalar_if_0d
 from .indexing import ARRAY, gather, scatter
 from .reductions import axes_of, euclidean_norm, kept_shape
 from .selection import gate
@@ -88,7 +88,7 @@ pseudoinverse = define("pinv", lambda a, cutoff: np.linalg.pinv(a, cutoff), _tal
 @implements(np.linalg.pinv)
 def pinv(a: Value, rcond: Value = None, *, rtol: Value = None) -> Value:
     a, cutoff = as_array(a), rtol if rcond is None else rcond
-    return pseudoinverse(a, cutoff) if a.shape[-2] >= a.shape[-1] else pseudoinverse(a.mT, cutoff).mT
+    return pseudoinverse(a, cutoff) if a.shape[-2] >= a.shape[-1] else pseudoinverse(a.mT, cutoff).mT.copy()
 
 
 @implements(np.linalg.lstsq)
@@ -243,7 +243,7 @@ def norm(x: Value, ord: Value = None, axis: Value = None, keepdims: bool = False
         out = _vector_norm(x, ord, axes)
     else:
         raise ValueError(f"a norm of order {ord!r} is not defined over {len(axes)} axes")
-    return out.reshape(kept_shape(x.shape, axes)) if keepdims else out
+    return out.reshape(kept_shape(x.shape, axes)) if keepdims else scalar_if_0d(out)
 
 
 @implements(np.linalg.matrix_power)

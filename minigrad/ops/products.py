@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core.op import NUMPY, Op, Shape, Value, define
 from .axes import REDUCED, Flow
-from .base import as_array, implements, shape_of
+from .base import as_array, implements, scalar_if_0d, shape_of
 from .indexing import writable_diagonal
 from .parallel import LARGE, tall_product
 
@@ -145,7 +145,7 @@ def einsum(*operands: Value, optimize: Value = True) -> Value:
             first, second = chosen.pop(), chosen.pop()
             chosen.append(_contract(first, second, output + "".join(letters for _, letters in terms + chosen)))
         terms += chosen
-    return _arranged(*_summed_except(terms[0], output), output)
+    return scalar_if_0d(_arranged(*_summed_except(terms[0], output), output))
 
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase

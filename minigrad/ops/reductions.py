@@ -22,7 +22,7 @@ def axes_of(axis: Value, ndim: int) -> Shape:
     if axis is None:
         return tuple(range(ndim))
     if type(axis) is int:
-        return (normalize_axis_index(axis, ndim),)
+        return () if ndim == 0 and axis in (0, -1) else (normalize_axis_index(axis, ndim),)
     return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
@@ -172,7 +172,7 @@ def _choice(op: Op, join: np.ufunc) -> Function:
 def _running(op: Op) -> Function:
     def accumulate(a: Value, axis: int | None = None, dtype: Value = None) -> Value:
         a = as_array(a) if dtype is None else as_array(a).astype(dtype)
-        if axis is None:
+        if axis is None or a.ndim == 0:
             return op(a.reshape(-1))
         return op(a) if axis in (-1, a.ndim - 1) else op(a.swapaxes(axis, -1)).swapaxes(axis, -1)
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..core.op import NUMPY, Op, Value, define, ufunc
-from .base import as_array, implements
+from .base import as_array, implements, scalar_if_0d
 
 
 def _gate(g: Value, mask: Value) -> Value:
@@ -56,7 +56,7 @@ clamp = define(
     kind="elementwise",
     expansion=lambda x, low, high: minimum(maximum(x, low), high),
 )
-NUMPY[np.copysign] = lambda x, y: np.where(np.signbit(y), -np.abs(x), np.abs(x))
+NUMPY[np.copysign] = lambda x, y: scalar_if_0d(np.where(np.signbit(y), -np.abs(x), np.abs(x)))
 
 
 @implements(np.where)

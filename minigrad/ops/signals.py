@@ -118,5 +118,5 @@ def convolve(a: Value, v: Value, mode: str = "full") -> Value:
 
 
 NUMPY[np.correlate] = lambda a, v, mode="valid": (
-    convolve(a, np.flip(v), mode) if len(a) >= len(v) else convolve(v, np.flip(a), mode)[::-1]
+    convolve(a, np.flip(v), mode) if len(a) >= len(v) else convolve(v, np.flip(a), mode)[::-1].copy()
 )

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..core.op import NUMPY, Shape, Value, define
-from .base import as_array, implements
+from .base import as_array, implements, scalar_if_0d
 from .reductions import averaged, axes_of, count, euclidean_norm, kept_shape, largest
 
 
@@ -51,7 +51,7 @@ def median(a: Value, axis: Value = None, *, keepdims: bool = False) -> Value:
     ranked = np.sort(moved.reshape(*moved.shape[: a.ndim - len(axes)], n))
     middle = ranked[..., (n - 1) // 2 : n // 2 + 1].mean(-1)
     middle = np.where(np.isnan(ranked[..., -1]), ranked[..., -1], middle)
-    return middle.reshape(kept_shape(a.shape, axes)) if keepdims else middle
+    return middle.reshape(kept_shape(a.shape, axes)) if keepdims else scalar_if_0d(middle)
 
 
 @implements(np.average)

@@ -1,0 +1,354 @@
+"""Views and writes are NumPy's. The same program runs on tensors and on arrays, whose complex step gives gradients."""
+
+import operator
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+from helpers import assert_close
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as shapes
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from samples import SAMPLES
+
+import minigrad as mg
+from minigrad.eager import versions
+
+STEP = 1e-40
+MOVES = [
+    "x", "x.T", "x.mT", "x.ravel()", "x.ravel('F')", "x.flatten()", "x.reshape(-1)", "x.reshape(-1, 2)",
+    "x.reshape(3, -1)", "x.reshape(-1, 1, order='F')", "x.reshape(())", "x.squeeze()", "np.expand_dims(x, -1)",
+    "np.moveaxis(x, 0, -1)", "np.flip(x)", "np.rot90(x)", "np.diagonal(x)", "np.einsum('ii->i', x)",
+    "np.einsum('ij->ji', x)", "np.broadcast_to(x, (2, *x.shape))", "np.atleast_2d(x)", "np.array_split(x, 2)[0]",
+    "x.copy()", "x.copy('F')", "np.copy(x)", "+x", "x * 1", "x.T + 0", "x.sum(0)", "x.sum()", "np.roll(x, 1, 0)",
+    "np.tile(x, 1)", "np.cumsum(x, 0)", "np.concatenate([x, x])[1:]", "x.astype(x.dtype)", "list(x)[-1]",
+]  # fmt: skip
+IN_PLACE = [operator.iadd, operator.isub, operator.imul]
+WRITERS = [
+    "np.copyto(x, y)", "np.add(x, y, out=x)", "np.multiply(y, 2, out=x, where=mask)", "np.putmask(x, mask, y)",
+    "np.put(x, [0, -1, 0], y)", "np.fill_diagonal(x, y)", "np.add.at(x, [0, 0], y)", "x.fill(y.sum())",
+]  # fmt: skip
+
+
+class Pair:
+    """One variable of the program: a complex array, and the tensor that must behave like it."""
+
+    def __init__(self, array, tensor):
+        self.array, self.tensor = array, tensor
+
+
+def keys_for(shape):
+    options = [shapes.basic_indices(shape, allow_newaxis=True)]
+    if shape and min(shape):
+        options.append(shapes.arrays(bool, shape[:1]) | shapes.arrays(bool, shape))
+        options.append(st.lists(st.integers(-shape[0], shape[0] - 1), max_size=3))
+        options.append(shapes.integer_array_indices(shape, result_shape=shapes.array_shapes(max_dims=2, max_side=2)))
+    return st.one_of(options)
+
+
+class Programs(RuleBasedStateMachine):
+    @initialize(shape=st.sampled_from([(6,), (2, 3), (3, 3), (2, 3, 2), (1, 1), (4, 1)]), seed=st.integers(0, 99))
+    def begin(self, shape, seed):
+        self.rng = np.random.default_rng(seed)
+        start, self.direction = self.rng.uniform(0.5, 1, shape), self.rng.normal(size=shape)
+        self.input = mg.parameter(start)
+        self.pairs = [
+            Pair(start + 1j * STEP * self.direction, self.input * 1),
+            Pair(np.asfortranarray(start, complex), mg.tensor(np.asfortranarray(start))),
+            Pair(np.array(0.5 + 0j), mg.tensor(0.5)),
+        ]
+        self.earlier = Pair(0j, self.input.sum() * 0)  # Losses from before later writes, which must not change.
+
+    def pick(self, data):
+        return self.pairs[data.draw(st.integers(0, len(self.pairs) - 1))]
+
+    def both(self, action, *pairs):
+        """Run on the arrays, and then on the tensors, which may raise only if the arrays did."""
+        try:
+            array = action(*[pair.array for pair in pairs])
+        except (ValueError, IndexError, TypeError, AttributeError):
+            return None
+        return Pair(array, action(*[pair.tensor for pair in pairs]))
+
+    def keep(self, pair):
+        if pair is not None and pair.array.size <= 48:
+            self.pairs.append(pair)
+
+    def value(self, data, shape):
+        """Something to write: a number, another variable, or a piece of one that fits."""
+        kind, other = data.draw(st.sampled_from(["number", "variable", "fitted"])), self.pick(data)
+        if kind == "number":
+            return Pair(0.75, 0.75)
+        if kind == "variable" or not other.array.size:
+            return other
+        picks = self.rng.integers(other.array.size, size=shape)
+        return self.both(lambda x: x.reshape(-1)[picks] / 2, other)
+
+    @rule(data=st.data(), move=st.sampled_from(MOVES))
+    def move(self, data, move):
+        self.keep(self.both(eval(f"lambda x: {move}"), self.pick(data)))
+
+    @rule(data=st.data())
+    def index(self, data):
+        pair = self.pick(data)
+        key = data.draw(keys_for(pair.array.shape))
+        self.keep(self.both(lambda x: x[key], pair))
+
+    @rule(data=st.data(), operation=st.sampled_from([None, *IN_PLACE]))
+    def write_entries(self, data, operation):
+        pair = self.pick(data)
+        key = data.draw(keys_for(pair.array.shape))
+        value = self.value(data, pair.array[key].shape)
+
+        def write(x, y):
+            # NumPy leaves an assignment between overlapping arrays undefined.
+            y = y.copy() if isinstance(y, np.ndarray) else y
+            x[key] = y if operation is None else operation(x[key], y)
+
+        self.both(write, pair, value)
+
+    @rule(data=st.data(), operation=st.sampled_from(IN_PLACE))
+    def in_place(self, data, operation):
+        pair = self.pick(data)
+        self.keep(self.both(operation, pair, self.value(data, pair.array.shape)))
+
+    @rule(data=st.data(), text=st.sampled_from(WRITERS))
+    def write_by_function(self, data, text):
+        pair = self.pick(data)
+        if isinstance(pair.array, np.ndarray) and pair.array.flags.writeable:
+            write = eval(f"lambda x, y: {text}", {"np": np, "mask": self.rng.random(pair.array.shape) < 0.5})
+            value = self.both(lambda y: y * 1, self.value(data, pair.array.shape))
+            if self.both(write, Pair(pair.array.copy(), mg.tensor(pair.tensor)), value):
+                self.both(write, pair, value)
+
+    @rule(data=st.data())
+    def use(self, data):
+        self.earlier = self.both(lambda total, x: total + np.sum(x * x), self.earlier, self.pick(data))
+
+    @rule(data=st.data())
+    def look(self, data):
+        self.compare([self.pick(data)])
+
+    def teardown(self):
+        """Everything is compared at the end alone, since reading a tensor brings it up to date."""
+        if hasattr(self, "pairs") and sys.exc_info()[0] is None:
+            self.compare(self.pairs)
+
+    def compare(self, pairs):
+        loss = self.earlier
+        for pair in pairs:
+            weights = self.rng.normal(size=pair.array.shape)
+            loss = self.both(lambda total, x, weights=weights: total + np.sum(weights * x), loss, pair)
+            np.testing.assert_allclose(pair.tensor.numpy(), pair.array.real, rtol=1e-9, atol=1e-12, strict=True)
+        slope = np.sum(mg.gradients(loss.tensor, self.input) * self.direction)
+        assert loss.tensor.item() == pytest.approx(loss.array.real, rel=1e-9, abs=1e-9)
+        assert slope == pytest.approx(loss.array.imag / STEP, rel=1e-8, abs=1e-8)
+
+    @invariant()
+    def shapes_agree(self):
+        assert all(pair.array.shape == pair.tensor.shape for pair in self.pairs)
+
+
+@pytest.mark.parametrize("largest_copied", [1, 1000], ids=["written in place", "copied"])
+@pytest.mark.filterwarnings("ignore::minigrad.BroadcastWarning", "ignore::numpy.exceptions.ComplexWarning")
+def test_generated_programs_equal_numpys(largest_copied, monkeypatch):
+    monkeypatch.setattr(versions, "LARGEST_COPIED", largest_copied)
+    options = settings(max_examples=600, stateful_step_count=25, suppress_health_check=list(HealthCheck))
+    run_state_machine_as_test(Programs, settings=options)
+
+
+# These choose the order in memory of their results for themselves.
+OWN_ORDER = {"C": ["einsum"], "F": ["einsum", "sort", "median", "average", "pad", "_like", "dot", "polyval"]}
+
+
+def spoil(x):
+    x[...] = 7
+
+
+@pytest.mark.parametrize("sample", [s for s in SAMPLES if s.reference is None], ids=lambda s: s.text)
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.filterwarnings("ignore::minigrad.BroadcastWarning")
+def test_each_function_shares_memory_where_numpys_does(sample, order):
+    """A write to the inputs, and a write through the flattened result, show in the same places."""
+    outcomes = []
+    for make in (lambda x: x, lambda x: mg.parameter(x) * 1):
+        inputs = [make(np.array(x, order=order)) for x in sample.arrays()]
+        out = sample.function()(*inputs)
+        before = np.array(out.tolist())
+        for x in inputs:
+            if x.ndim:
+                spoil(x)
+        follows = not np.array_equal(out.tolist(), before)
+        try:
+            spoil(out.ravel())
+        except ValueError:
+            outcomes.append((follows, "read-only"))
+        else:
+            outcomes.append((follows, bool(np.all(out == 7))))
+    compared = 1 if any(name in sample.text for name in OWN_ORDER[order]) else 2
+    assert outcomes[0][:compared] == outcomes[1][:compared]
+
+
+def test_a_slice_follows_a_write_to_its_base(run):
+    def f(p):
+        u = p * 1
+        mid = u[1:]
+        u[1] = 0
+        return np.sum(mid**2)
+
+    value, gradient = run(mg.value_and_grad(f))(np.array([1.0, 2, 3]))
+    assert (value, gradient.tolist()) == (9, [0, 0, 6])
+
+
+def test_slices_follow_a_state_that_is_stepped_in_place(run):
+    def f(start):
+        s = start * 1
+        pos, vel = s[:1], s[1:]
+        for _ in range(10):
+            s += 0.1 * np.concatenate([vel, -pos])
+        return s
+
+    step = np.linalg.matrix_power([[1, 0.1], [-0.1, 1]], 10)
+    assert_close(f(mg.tensor([1.0, 0])).numpy(), [0.570790, -0.882508], 1e-6)
+    assert_close(run(mg.jacobian(f))(np.array([1.0, 0])), step)
+
+
+def test_a_flattened_copy_spares_its_source(run):
+    def f(w):
+        v = w.flatten()
+        v -= 1
+        return v
+
+    for w in (np.ones((2, 2)), mg.tensor(np.ones((2, 2)))):
+        assert run(f)(w).tolist() == [0] * 4 and w.tolist() == [[1, 1], [1, 1]]
+
+
+def test_writes_through_views_reach_an_argument(run):
+    def f(B):
+        B[0][1] = 5
+        B[1, :2].sort()
+        B.T[2] *= 2
+
+    for B in (np.array([[1.0, 2, 3], [9, 8, 7]]), mg.tensor([[1.0, 2, 3], [9, 8, 7]])):
+        run(f)(B)
+        assert B.tolist() == [[1, 5, 6], [8, 9, 14]]
+
+
+def test_writes_raise_where_numpys_do():
+    t = mg.tensor([3.0, 1, 2])
+    with pytest.raises(ValueError, match=r"shape \(2, 3\) does not fit"):
+        t += np.ones((2, 1))
+    with pytest.raises(ValueError, match="read-only"):
+        np.broadcast_to(t, (2, 3))[0] = 1
+    with pytest.raises(TypeError, match="single number"):
+        t.sum()[...] = 1
+    whole = mg.tensor([1, 2])
+    with pytest.raises(TypeError, match="floats"):
+        whole += 0.5
+    whole[0] = 7.9
+    assert (t.tolist(), whole.tolist()) == ([3, 1, 2], [7, 2])
+
+
+def test_views_of_a_parameter_follow_its_updates(run):
+    theta = mg.parameter([1.0, 2, 3, 4])
+    W, optimizer = theta.reshape(2, 2).T, mg.optim.SGD([theta], 0.25)
+
+    @run
+    def step():
+        np.sum(theta**2).backward()
+        optimizer.step()
+
+    step()
+    np.sum(W[0] ** 2).backward()
+    assert (W.tolist(), theta.grad.tolist()) == ([[0.5, 1.5], [1, 2]], [1, 0, 3, 0])
+
+
+def test_no_grad_cuts_only_the_entries_that_it_writes():
+    x = mg.parameter([1.0, 2, 3])
+    u = x * x
+    with mg.no_grad():
+        head = u[:2]
+        u[0] = x[2]
+    u.sum().backward()
+    assert (x.grad.tolist(), head.tolist(), head.requires_grad) == ([0, 4, 6], [3, 4], False)
+
+
+def test_a_compiled_function_follows_views_that_it_is_given():
+    data = mg.tensor(np.arange(6.0))
+    total, tail = mg.jit(np.sum, "numpy"), data[3:]
+    assert [total(data[i : i + 3]).item() for i in range(3)] == [3, 6, 9] and len(total._cases[True]) == 1
+    data[4] = 0
+    assert total(tail).item() == 8
+
+    @mg.jit
+    def double_and_sum(part):
+        data[...] = 2 * data
+        return part.sum()
+
+    assert [double_and_sum(x).item() for x in (mg.tensor(np.ones(3)), tail, tail)] == [3, 32, 64]
+
+
+def test_a_compiled_function_knows_which_large_reshapes_are_views(run):
+    def f(x):
+        rows, columns = x * 2, x.T * 2
+        rows.reshape(-1)[0] = columns.reshape(-1)[0] = 0
+        return rows[0, 0], columns[0, 0]
+
+    assert list(run(f)(np.ones((200, 300)))) == [0, 2]
+
+
+def entries(w, n):
+    x = mg.tensor(np.ones(n))
+    for i in range(1, n):
+        x[i] = w * x[i - 1]
+    return x[-1]
+
+
+def rows(w, n):
+    x, kept = mg.tensor(np.ones((n, 2))), []
+    for i in range(1, n):
+        x[i] *= w * x[i - 1]
+        kept.append(x[i])
+    return kept[-1][0]
+
+
+def columns(w, n):
+    x = mg.tensor(np.ones((n, 2)))
+    first = x[:, 0]
+    for i in range(1, n):
+        first[i] = w * x.T[1][i - 1]
+        x[i][1] = first[i]
+    return x[-1, 1]
+
+
+@pytest.mark.parametrize(("f", "n"), [(entries, 10_000), (rows, 4000), (columns, 4000)])
+def test_a_loop_of_writes_takes_linear_memory(f, n):
+    w = mg.parameter(1.0001)
+    tracemalloc.start()
+    f(w, n).backward()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert w.grad == pytest.approx((n - 1) * 1.0001 ** (n - 2)) and peak < 8000 * n
+
+
+@pytest.mark.parametrize("f", [entries, rows, columns])
+def test_earlier_versions_serve_second_derivatives_and_formulas(f):
+    assert mg.grad(mg.grad(lambda w: f(w, 300)))(1.0) == pytest.approx(299 * 298)
+    w = mg.parameter(1.0)
+    found = mg.formula(f(w, 260), w)
+    assert eval(found.code, found.namespace) == pytest.approx(259)
+
+
+def test_a_written_tensor_has_its_own_gradient():
+    w = mg.parameter(np.ones(300))
+    x = w * 1
+    x[0] = 5.0
+    x[1] = w[2] * 3
+    row = x[:3]
+    loss = x[0] + 2 * x[1] + row[2]
+    loss.backward()
+    assert (x.grad[:4].tolist(), w.grad[:4].tolist()) == ([1, 2, 1, 0], [0, 0, 7, 0])
+    with pytest.raises(RuntimeError, match="view"):
+        _ = row.grad
