@@ -11,6 +11,7 @@ from ..core.node import Node, ancestors, leaf
 from ..core.op import Function, Value
 from ..eager.handle import Handle
 from ..eager.interpreter import RECORDING, current
+from ..eager.ledger import latest
 from ..eager.names import name_of, set_name
 from ..eager.parameters import lock
 from ..eager.released import released
@@ -110,9 +111,11 @@ class Entry:
 
     def _call(self, f: Function, args: Sequence[Value], keywords: dict[str, Value]) -> None:
         with lock, current.using(self.trace), np.errstate(all="ignore"):
+            reached_at = latest.reached_at
             try:
                 self.result = f(*args, **keywords)
             finally:
+                latest.reached_at = reached_at
                 for shadow in self.trace.shadows.values():
                     shadow.restore()
 

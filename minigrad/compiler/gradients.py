@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import TypeAlias, cast
 
 from ..core.op import Value
-from ..eager.ledger import Ledger
+from ..eager.ledger import Ledger, latest
 from ..eager.parameters import Parameter
 
 Entry: TypeAlias = tuple[Callable[..., None], tuple[object, ...]]  # A ledger's method, and its arguments.
@@ -25,7 +25,8 @@ def state_of(parameter: Parameter) -> tuple[object, ...]:
     ledger = parameter.ledger
     flags = parameter.grad is None, ledger.spent_at > 0, ledger.is_mixed, ledger.is_zeroed, ledger.applied_by
     companies = tuple(map(hash, ledger.passes)), hash(ledger.stepped_with)
-    return *flags, *companies, ledger.is_dropped(), ledger.is_overtaken()
+    lateness = bool(ledger.applied_by) and latest.reached_at > ledger.spent_at, ledger.was_read_too_late()
+    return *flags, *companies, *lateness, ledger.is_dropped(), ledger.is_overtaken()
 
 
 class _Journal:
@@ -66,6 +67,8 @@ class Shadow(Parameter):
 
     def usable_gradient(self) -> Value:
         self.reliance = self.reliance or Reliance.ALL
+        if self.ledger.applied_by:
+            self.journal.note_read()
         return super().usable_gradient()
 
     def see(self, entry: Callable[..., object]) -> None:

@@ -88,6 +88,9 @@ class Ledger:
         if not self.is_mixed and company not in self.passes:
             self.passes[company] = self.reached_at
 
+    def note_read(self) -> None:
+        self.read_at = latest.reached_at
+
     def note_update(self) -> None:
         self.updated_at = latest.updated_at = clock()
         if not self.spent_at:

@@ -9,7 +9,7 @@ import numpy as np
 from ..core import node as core
 from ..core.node import Node
 from ..core.op import Value
-from .ledger import Ledger, latest
+from .ledger import Ledger
 
 lock = threading.RLock()  # Held while gradients are added up.
 
@@ -44,7 +44,7 @@ class Parameter(core.Parameter):
         grad, ledger = self.grad, self.ledger
         if grad is None or ledger.spent_at and ledger.is_dropped():
             return None
-        ledger.read_at = latest.reached_at
+        ledger.note_read()
         if ledger.is_mixed:
             raise RuntimeError(
                 f"the gradient of {self.name or 'the parameter'} (shape {grad.shape}) adds up backward passes from "

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.node import Node, clock
 from ..core.op import Array, Op, Shape, Value
-from ..ops.indexing import Key
+from ..ops.indexing import Key, write_at
 
 LARGEST_COPIED = 256  # A tensor of up to this many entries is simply copied at each write.
 _lock = threading.RLock()
@@ -46,7 +46,7 @@ class Version:
             self._fetch()
             if self.is_lent:
                 later = Version(self.array.copy("K"))
-                later.array[key] = entries
+                write_at(later.array, key, entries)
             else:
                 later = Version(self.array)
                 self._hand_over(later, key, entries)
@@ -55,7 +55,7 @@ class Version:
     def _hand_over(self, other: "Version", key: Key, entries: Value) -> None:
         array = self.array.copy("K") if self.is_lent else self.array
         before = array[key].copy()
-        array[key] = entries
+        write_at(array, key, entries)
         other.array, other.is_lent, other.neighbour = array, False, None
         self.neighbour, self.key, self.entries = other, key, before
         del self.array

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..core.op import NUMPY, Function, Handle, Op, Shape, Value, define
+from ..core.op import NUMPY, Array, Function, Op, Shape, Value, define
 from .axes import Flow
 from .base import as_array, implements, refuse, shape_of
 from .reductions import axes_of
@@ -70,9 +70,17 @@ def _scatter(g: Value, shape: Shape, key: Key, *arrays: Value) -> Value:
     return out
 
 
+def write_at(array: Array, key: Key, value: Value) -> None:
+    """`array[key] = value`. If a position is named twice the last value stays, which NumPy leaves to the strides."""
+    if any(isinstance(part, np.ndarray) for part in key):
+        key = tuple(np.asarray(part, order="C") if isinstance(part, np.ndarray) else part for part in key)
+        value = np.asarray(value, order="C") if isinstance(value, np.ndarray) else value
+    array[key] = value
+
+
 def _overwrite(x: Value, value: Value, key: Key, *arrays: Value) -> Value:
     out = np.array(x)
-    out[filled(key, arrays)] = value
+    write_at(out, filled(key, arrays), value)
     return out
 
 
@@ -81,7 +89,7 @@ def _last_writes(shape: Shape, key: Key, *arrays: Value) -> Value:
     latest, where = np.empty(shape, np.intp), filled(key, arrays)
     named = np.shape(latest[where])
     turns = np.arange(math.prod(named)).reshape(named)
-    latest[where] = turns
+    write_at(latest, where, turns)
     return latest[where] == turns
 
 
