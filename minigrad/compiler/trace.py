@@ -163,7 +163,7 @@ class Trace(Tracer):
         if self._uncomputed and handle.ndim > 1:
             self._unknown_layouts.append(handle)
 
-    def run(self, op: Op, operands: Sequence[Value]) -> Node:
+    def node_for(self, op: Op, operands: Sequence[Value]) -> Node:
         nodes = [x for x in operands if isinstance(x, Node)]
         if op is gather and any(x.value.dtype == np.bool_ and self.varies(x) for x in nodes if x is not operands[0]):
             raise Untraceable("the shape of x[mask] depends on the data (np.where keeps the shape)")
@@ -171,7 +171,7 @@ class Trace(Tracer):
             raise Untraceable(f"the shape of {op.name} depends on the data")
         if op.kind == "elementwise" and len(operands) > 1:
             operands = self._with_numbers_adapted(operands, [x for x in nodes if self._is_number(x)])
-        return super().run(op, operands)
+        return super().node_for(op, operands)
 
     def _with_numbers_adapted(self, operands: Sequence[Value], numbers: list[Node]) -> Sequence[Value]:
         is_number = [any(x is number for number in numbers) for x in operands]
@@ -180,7 +180,7 @@ class Trace(Tracer):
         if dtype == np.float64:
             return operands
         return [
-            self.run(astype, (x, dtype)) if adapts and x.value.dtype.kind == "f" else x
+            self.node_for(astype, (x, dtype)) if adapts and x.value.dtype.kind == "f" else x
             for x, adapts in zip(operands, is_number)
         ]
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from threading import Thread, current_thread
+from threading import get_ident
 from typing import Generic, TypeVar
 
 from .node import Node, leaf, record
@@ -39,23 +39,22 @@ class Current(Generic[AnyInterpreter]):
 
     def __init__(self, default: AnyInterpreter) -> None:
         self.default = default
-        self._variable: ContextVar[tuple[AnyInterpreter, Thread] | None] = ContextVar("interpreter", default=None)
+        # A new thread may inherit its parent's context variables, so the interpreter is kept under its thread's id.
+        self._variable: ContextVar[dict[int, AnyInterpreter] | None] = ContextVar("interpreter", default=None)
         self.entered = self._variable.get
 
     def get(self) -> AnyInterpreter:
         entered = self.entered()
-        if entered is None:
-            return self.default
-        # A new thread may inherit its parent's context variables, but must not inherit its `no_grad`.
-        interpreter, thread = entered
-        return interpreter if thread is current_thread() else self.default
+        return entered.get(get_ident(), self.default) if entered else self.default
 
     @contextmanager
     def using(self, interpreter: AnyInterpreter) -> Iterator[None]:
-        token = self._variable.set(None if interpreter is self.default else (interpreter, current_thread()))
+        entered = {} if interpreter is self.default else {get_ident(): interpreter}
+        token = self._variable.set(entered)
         try:
             yield
         finally:
+            entered.clear()
             self._variable.reset(token)
 
 

@@ -86,17 +86,20 @@ def leaf(value: Value, requires_grad: bool = False, parameter: Parameter | None 
     return node
 
 
-def separated(operands: Sequence[Value]) -> tuple[list[Value], list[Node | None]]:
-    """The `args` and the `parents` for these nodes and plain data."""
-    args = [x.value if isinstance(x, Node) else x for x in operands]
-    parents = [x if isinstance(x, Node) else None for x in operands]
-    return args, parents
-
-
 def record(op: Op, operands: Sequence[Value], forward: Function | None = None) -> Node:
     """Run an op on nodes and plain data, and return the node of its result. `forward` may replace the op's own."""
-    args, parents = separated(operands)
-    requires_grad = bool(op.rules) and any(parent.requires_grad for parent in parents if parent)
+    args: list[Value] = []
+    parents: list[Node | None] = []
+    requires_grad = False
+    for operand in operands:
+        if isinstance(operand, Node):
+            args.append(operand.value)
+            parents.append(operand)
+            if operand.requires_grad and op.rules:
+                requires_grad = True
+        else:
+            args.append(operand)
+            parents.append(None)
     if op.joint is None:
         return Node(op, args, parents, (forward or op.forward)(*args), requires_grad)
     results = op.joint.forward(*args)

@@ -16,42 +16,38 @@ class Operators(Handle):
     __slots__ = ()
     __array_ufunc__: Value = None  # An array on the left of an operator hands over to the handle on the right.
 
-    def __add__(self, other: Value) -> Self:
-        return self._operator(np.add, self, other)
+    def __add__(self, other: Value) -> Value:
+        return self._apply(UFUNCS[np.add], self, other)
 
-    def __radd__(self, other: Value) -> Self:
-        return self._operator(np.add, other, self)
+    def __radd__(self, other: Value) -> Value:
+        return self._apply(UFUNCS[np.add], other, self)
 
-    def __sub__(self, other: Value) -> Self:
-        return self._operator(np.subtract, self, other)
+    def __sub__(self, other: Value) -> Value:
+        return self._apply(UFUNCS[np.subtract], self, other)
 
-    def __rsub__(self, other: Value) -> Self:
-        return self._operator(np.subtract, other, self)
+    def __rsub__(self, other: Value) -> Value:
+        return self._apply(UFUNCS[np.subtract], other, self)
 
-    def __mul__(self, other: Value) -> Self:
-        return self._operator(np.multiply, self, other)
+    def __mul__(self, other: Value) -> Value:
+        return self._apply(UFUNCS[np.multiply], self, other)
 
-    def __rmul__(self, other: Value) -> Self:
-        return self._operator(np.multiply, other, self)
+    def __rmul__(self, other: Value) -> Value:
+        return self._apply(UFUNCS[np.multiply], other, self)
 
-    def __truediv__(self, other: Value) -> Self:
-        return self._operator(np.divide, self, other)
+    def __truediv__(self, other: Value) -> Value:
+        return self._apply(UFUNCS[np.divide], self, other)
 
-    def __rtruediv__(self, other: Value) -> Self:
-        return self._operator(np.divide, other, self)
+    def __rtruediv__(self, other: Value) -> Value:
+        return self._apply(UFUNCS[np.divide], other, self)
 
-    def __pow__(self, other: Value) -> Self:
-        return self._operator(np.power, self, other)
+    def __pow__(self, other: Value) -> Value:
+        return self._apply(UFUNCS[np.power], self, other)
 
-    def __rpow__(self, other: Value) -> Self:
-        return self._operator(np.power, other, self)
+    def __rpow__(self, other: Value) -> Value:
+        return self._apply(UFUNCS[np.power], other, self)
 
-    def __neg__(self) -> Self:
-        return self._operator(np.negative, self)
-
-    def _operator(self, function: np.ufunc, *operands: Value) -> Self:
-        result: Self = self._apply(UFUNCS[function], *operands)
-        return result
+    def __neg__(self) -> Value:
+        return self._apply(UFUNCS[np.negative], self)
 
 
 class Tensor(Operators):

@@ -1,7 +1,9 @@
 """The warning for two shapes that broadcast in a way that is almost always a slip."""
 
+from functools import lru_cache
+
 from ..core.node import Node
-from ..core.op import Op, Value
+from ..core.op import Op, Shape, Value
 from ..ops.arithmetic import divide, subtract
 from ..ops.base import shape_of
 from ..ops.indexing import gather
@@ -72,13 +74,20 @@ def _column_against_vector(op: Op, column: Value, vector: Value) -> str | None:
     )
 
 
+@lru_cache(1024)
+def may_be_a_slip(first: Shape, second: Shape) -> bool:
+    """Whether one shape is the other with one more axis, as when a reduction has dropped it."""
+    narrow, wide = sorted((first, second), key=len)
+    return wide[:-1] == narrow and bool(narrow) and narrow[-1] > 1
+
+
 def check_broadcast(op: Op, left: Value = None, right: Value = None) -> None:
     """Warn of the two classic slips. Both give a result whose last two axes are equal in length."""
     wide, narrow = shape_of(left), shape_of(right)
+    if not may_be_a_slip(wide, narrow):
+        return
     if len(wide) < len(narrow):
         left, right, wide, narrow = right, left, narrow, wide
-    if not narrow or narrow[-1] < 2 or len(wide) != len(narrow) + 1 or wide[-2] != narrow[-1]:
-        return
     message = None
     if len(narrow) == 1 and wide == (*narrow, 1):
         message = _column_against_vector(op, left, right)

@@ -8,7 +8,7 @@ from .routes import ROUTE, Route
 from .snapshots import own
 from .stable import WATCHED
 
-_SMALL = 1024  # Entries up to which a history is cheap.
+SMALL = 1024  # Entries up to which a history is cheap.
 _LONGEST = 32
 DEPTH: Note[int] = Note()  # How many ops back the history goes.
 
@@ -24,14 +24,14 @@ def shorten_history(node: Node, keeps_small: bool) -> None:
     It keeps a history if a stable form may want it, or with `keeps_small` if all its arrays are small.
     """
     is_watched = node.notes is not None and WATCHED in node.notes
-    if not is_watched and not (keeps_small and node.op.rules and node.value.size <= _SMALL):
+    if not is_watched and not (keeps_small and node.op.rules and node.value.size <= SMALL):
         return forget_history(node)
     args, parents, depth = list(node.args), list(node.parents), 0
     for i, parent in enumerate(parents):
         if parent is None:
             if type(args[i]) is np.ndarray:
                 args[i] = own(args[i])
-        elif args[i].size > _SMALL and not is_watched:
+        elif args[i].size > SMALL and not is_watched:
             return forget_history(node)
         elif parent.requires_grad or parent.parents:
             earlier = DEPTH.of(parent) or _LONGEST

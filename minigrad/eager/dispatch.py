@@ -88,7 +88,7 @@ def call_function(
         if function in WRITERS and args and isinstance(args[0], Handle):
             return WRITERS[function](*args, **keywords)
         return _without_gradient(function, args, keywords, _why_not(function))
-    if len(args) > 1 or keywords:
+    if (len(args) > 1 or keywords) and "pandas" in sys.modules:
         args = tuple([with_labels(self, x) for x in args])
         keywords = {key: with_labels(self, x) for key, x in keywords.items()}
     try:

@@ -14,7 +14,7 @@ def is_finite(value: Value) -> bool:
         return math.isfinite(value)
     if value.size > SHORT_DOT:
         return bool(np.isfinite(value).all()) if any(value.strides) else math.isfinite(value.flat[0])
-    if value.size <= 8:
+    if value.size <= 4:
         return all(map(math.isfinite, value.ravel().tolist()))
     # The sum of squares is the quickest look at every entry. It can overflow, so a no is checked.
     return math.isfinite(np.vdot(value, value)) or bool(np.isfinite(value).all())

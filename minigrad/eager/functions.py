@@ -9,6 +9,7 @@ from ..ops import activations, products, selection
 from ..ops.base import as_array, holds_tensor
 from ..ops.reductions import axes_of
 from .dispatch import with_labels
+from .labels import is_labelled
 from .shortcut import quick_function, quick_unary
 from .tensor import Tensor
 
@@ -50,12 +51,16 @@ einsum = from_numpy(np.einsum)
 
 def keeping_labels(*args: Value) -> list[Value]:
     """If there is a tensor among them, pandas objects become tensors too, whose labels must agree where they meet."""
+    if not any(map(is_labelled, args)):
+        return list(args)
     like = next((arg for arg in args if type(arg) is Tensor), None)
     return [arg if like is None else with_labels(like, arg) for arg in args]
 
 
 def matmul(x: Value, y: Value) -> Any:
     """`x @ y`. Either may be a SciPy sparse matrix, which is never made dense."""
+    if type(y) is Tensor and type(x) in (Tensor, np.ndarray):
+        return x @ y if type(x) is Tensor else y.__rmatmul__(x)
     return products.any_matmul(*keeping_labels(x, y))
 
 
@@ -70,9 +75,8 @@ def _real(x: Value) -> Value:
 
 
 def _activation(op: Op, x: Value, *settings: Value) -> Value:
-    x = _real(x)
-    result = quick_unary(op, x, settings, 3) if type(x) is Tensor else None
-    return op(x, *settings) if result is None else result
+    result = quick_unary(op, x, settings, 3) if type(x) is Tensor and x._node.requires_grad else None
+    return op(_real(x), *settings) if result is None else result
 
 
 def sigmoid(x: Value) -> Any:

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from ..core.interpreter import Current, Interpreter
-from ..core.node import Node, Parameter, leaf, record, separated
+from ..core.node import Node, Parameter, leaf, record
 from ..core.op import Function, Op, Value
 from ..ops.copies import compact
 from ..ops.indexing import filled, gather, overwrite, split_key
@@ -25,14 +25,16 @@ from .labels import LABELS, pass_on_labels
 from .positions import key_of_view
 from .sites import callers_site
 from .snapshots import protect
-from .stable import IDENTITIES, WATCHED, WATCHES, stable_form
+from .stable import IDENTITIES, ONLY_WATCHED, WATCHED, WATCHES, stable_form
 from .versions import Layout, Version, VersionedNode
 
+_BORROWED = {np.ndarray, Sparse}  # Data that its owner may change.
 AnyHandle = TypeVar("AnyHandle", bound=Handle)
 
 
 class Eager(Interpreter):
     has_values = True  # The values of its nodes are the ones that count, and not stand-ins for those of later calls.
+    evaluates_from = LARGE  # The size of operand from which `evaluator` is asked.
 
     def __init__(self, records: bool) -> None:
         self.records = records
@@ -44,6 +46,12 @@ class Eager(Interpreter):
     # Running an op
 
     def run(self, op: Op, operands: Sequence[Value]) -> Node:
+        node = self.node_for(op, operands)
+        node.site = callers_site(sys._getframe(3))  # The two frames between are never the user's.
+        return node
+
+    def node_for(self, op: Op, operands: Sequence[Value]) -> Node:
+        """The core's `record`, with the layers before and after it."""
         is_watched = has_labels = has_data = False
         largest = 0
         for operand in operands:
@@ -53,15 +61,15 @@ class Eager(Interpreter):
                     has_labels = has_labels or LABELS in operand.notes
                 if operand.value.size > largest:
                     largest = operand.value.size
-            elif type(operand) is np.ndarray or type(operand) is Sparse:
+            elif type(operand) in _BORROWED:
                 has_data = True
 
-        node = stable_form(self.run, op, *separated(operands)) if is_watched and op in IDENTITIES else None
+        node = stable_form(self.node_for, op, operands) if is_watched and op in IDENTITIES else None
         if node is None:
-            node = record(op, operands, self.evaluator(op, operands, largest))
+            forward = self.evaluator(op, operands, largest) if largest >= self.evaluates_from else None
+            node = record(op, operands, forward)
             if op in WATCHES and WATCHES[op](is_watched, node):
-                WATCHED.put(node, True)
-        node.site = callers_site(sys._getframe(1))
+                node.notes = ONLY_WATCHED
         if has_labels:
             pass_on_labels(node, operands)
         if not node.requires_grad or not self.records:
@@ -73,13 +81,14 @@ class Eager(Interpreter):
 
     def evaluator(self, op: Op, operands: Sequence[Value], largest: int) -> Function | None:
         """What computes the op's value, if not its own forward function."""
-        if largest >= LARGE and by_rows(op, operands):
-            return partial(in_blocks, op.ufunc or op.forward)
-        return None
+        return partial(in_blocks, op.ufunc or op.forward) if by_rows(op, operands) else None
 
     def keep_constant(self, node: Node) -> None:
         """Decide how much of its history a node with no gradient keeps."""
-        constants.shorten_history(node, keeps_small=self.records)
+        if node.notes or self.records:
+            constants.shorten_history(node, keeps_small=self.records)
+        else:
+            node.args = node.parents = ()
 
     # Tensors and their nodes
 

@@ -30,17 +30,15 @@ def remember_loss(loss: Loss, node: Node, parameter: Parameter, keeps: bool) -> 
     history, updated_at = parameter.history, parameter.ledger.updated_at
     history.kept = loss[0]() if keeps else None
     losses = history.losses
-    if losses and history.differentiated_at < updated_at and losses[0][1] < updated_at:
+    if losses and losses[0][1] < updated_at and history.differentiated_at < updated_at:
         for root, _, _ in losses:
             if (outdated := root()) is not None:
                 release(outdated)
         losses.clear()
-    if len(losses) > 1 and losses[-2][0]() is None:
-        history.lost_at = max(history.lost_at, losses.pop(-2)[1])
-    while losses and losses[-1][0]() is None:
-        _, serial, _ = losses.pop()
-        if serial > history.lost_at:
-            history.lost_at = serial
+    if losses and losses[-1][0]() is None:
+        history.lose(-1)
+    if len(losses) > 1 and losses[-2][0]() is None:  # The latest loss is often still in its variable.
+        history.lose(-2)
     losses.append(loss)
     if node.serial >= updated_at:
         history.differentiated_at = clock()

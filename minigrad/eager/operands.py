@@ -9,16 +9,18 @@ from .handle import Handle
 from .interpreter import node_of
 from .labels import is_labelled, labelled_leaf
 
-_AS_THEY_ARE = {int, float, bool, type(None), np.float64, np.float32, Sparse}
+AS_THEY_ARE = {int, float, bool, type(None), np.float64, np.float32, Sparse}
 
 
 def operand_for(op: Op, arg: Value) -> Value:
     """A tensor, a list, a frame or the like, as a node, a plain array or a setting."""
-    if type(arg) in _AS_THEY_ARE or isinstance(arg, np.dtype):
+    if type(arg) is np.ndarray:
+        return as_array(arg)
+    if type(arg) in AS_THEY_ARE or isinstance(arg, np.dtype):
         return arg
     if type(arg) is tuple and op.kind != "elementwise" and op is not matmul:
         return arg
-    if type(arg) is not np.ndarray and is_labelled(arg):
+    if is_labelled(arg):
         return labelled_leaf(arg)
     arg = as_array(arg)
     return node_of(arg) if isinstance(arg, Handle) else arg

@@ -63,6 +63,11 @@ class History:
         self.differentiated_at = 0
         self.kept: Node | None = None
 
+    def lose(self, position: int) -> None:
+        _, serial, _ = self.losses.pop(position)
+        if serial > self.lost_at:
+            self.lost_at = serial
+
 
 def parameter_of(node: Node) -> Parameter | None:
     return node.parameter  # type: ignore[return-value]  # All of this layer's parameters are of its own class.

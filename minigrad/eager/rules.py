@@ -4,17 +4,17 @@ from collections.abc import Callable, Container
 
 import numpy as np
 
-from ..core.backward import apply_rule
+from ..core.backward import apply_rule, unbroadcast
 from ..core.node import Node
 from ..core.op import Value
 from ..ops.arithmetic import add, divide, multiply, power, subtract
 from ..ops.indexing import gather, overwrite
 from ..ops.parallel import LARGE, by_rows, in_blocks
-from ..ops.reductions import unbroadcast
+from ..ops.reductions import total
 from .handle import Handle
 from .interpreter import current
 from .private import Private, through_write
-from .routes import computed
+from .routes import ROUTE, computed
 from .settled import CONVERTED, refuse_converted
 from .snapshots import CHECKSUMS, verify
 
@@ -31,7 +31,7 @@ def on_arrays(step: Node, i: int, g: Value) -> Value:
         return None
     if op in _ARITHMETIC and (type(g) is _float64 or type(g) is _ndarray and g.size < LARGE):
         part = rule(g, step.value, args[0], args[1])  # Python makes a call without a star in half the time.
-        return part if type(g) is _float64 or part.shape == args[i].shape else unbroadcast(part, args[i].shape)
+        return part if type(g) is _float64 or part.shape == args[i].shape else unbroadcast(part, args[i].shape, total)
     if op is overwrite:
         return through_write(step, i, g)
     if type(g) is Private:
@@ -41,10 +41,10 @@ def on_arrays(step: Node, i: int, g: Value) -> Value:
     if op.joint:
         return apply_rule(step, i, g)
     if g.size >= LARGE and by_rows(op, args):
-        part = unbroadcast(in_blocks(rule, g, step.value, *args), args[i].shape)
+        part = unbroadcast(in_blocks(rule, g, step.value, *args), args[i].shape, total)
         return Private(part) if part.shape and part is not g and part.base is None else part
     part = rule(g, step.value, *args)
-    return part if part.shape == args[i].shape else unbroadcast(part, args[i].shape)
+    return part if part.shape == args[i].shape else unbroadcast(part, args[i].shape, total)
 
 
 class ReachesOutside(Exception):
@@ -69,23 +69,23 @@ class Rules:
         self.within = within  # ...or through one that is not among these.
         self.form = form  # The form of each node that the gradient goes through.
         self.alone = alone  # To meet an older node is to raise `ReachesOutside`.
-        self._typed: dict[Node, Node] = {}
+        self._typed = root, root  # The latest form that the walk went through, and its node.
         self._step: Node | None = None  # The latest node whose `tensors` were made.
 
     def via(self, node: Node) -> Node:
         notes = node.notes or ()
         if CONVERTED in notes and node is not self.root:
             refuse_converted()
-        step = self.form(node)
-        if step is not node:
-            self._typed[step] = node
+        step = self.form(node) if ROUTE in notes else node
         if step.notes and CHECKSUMS in step.notes:
             verify(step)
+        self._typed = step, node
         return step
 
     def typed(self, step: Node) -> Node:
         """The node whose route this is, or else the node itself."""
-        return self._typed.get(step, step)
+        form, node = self._typed
+        return node if step is form else step
 
     def follows(self, step: Node, i: int) -> bool:
         parent = step.parents[i]
@@ -112,7 +112,7 @@ class Rules:
             self._step, self._tensors = step, self.tensors(step, g)
         out, args = self._tensors
         part = current.get().after_rule(step.op, g, rule(g, out, *args))
-        return part if part.shape == parent.shape else unbroadcast(part, parent.shape)
+        return part if part.shape == parent.shape else unbroadcast(part, parent.shape, total)
 
     def tensors(self, step: Node, like: Handle) -> tuple[Value, list[Value]]:
         """A rule's `out` and arguments, as tensors."""
@@ -121,5 +121,5 @@ class Rules:
         for i, parent in enumerate(step.parents):
             if parent is not None:
                 args[i] = wrap(parent)
-        out = wrap(self._typed.get(step, step))
+        out = wrap(self.typed(step))
         return out._results() if step.op.joint else out, args

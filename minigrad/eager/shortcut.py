@@ -16,22 +16,23 @@ from ..ops.arithmetic import subtract
 from ..ops.elementary import log
 from ..ops.parallel import LARGE
 from ..ops.reductions import averaged, summed
-from .broadcasting import check_broadcast
+from .broadcasting import check_broadcast, may_be_a_slip
+from .constants import DEPTH, SMALL
 from .handle import Handle
 from .interpreter import RECORDING, current
 from .labels import LABELS
 from .routes import ROUTE, Route
 from .sites import callers_site, users_files
 from .snapshots import SMALL_BYTES
-from .stable import IDENTITIES, LOG_OF, LOG_OF_ONE_MINUS, WATCHED, WATCHES, stable_form
+from .stable import IDENTITIES, LOG_OF, LOG_OF_ONE_MINUS, ONLY_WATCHED, WATCHED, WATCHES, stable_form
 
 Operator: TypeAlias = Callable[[Handle, Value], Value]
 
 _new, _frame, _is_switched = object.__new__, sys._getframe, current.entered
 _float64, _ndarray = np.float64, np.ndarray
 _SETTINGS = {int, float, bool, tuple}
+_FIRST_CONSTANT: dict[object, int] = {DEPTH: 1}
 REDUCTIONS: dict[object, Op] = {np.sum: summed, np.mean: averaged}
-_ONLY_WATCHED: dict[object, bool] = {WATCHED: True}
 
 
 def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int) -> Value:
@@ -44,7 +45,7 @@ def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int
         return None
     args, parents = ((x, *settings), (source, *[None] * len(settings))) if settings else ((x,), (source,))
     if source.notes or not source.requires_grad:
-        node = _direct_logarithm(args, parents) if op is log and source.notes is _ONLY_WATCHED else None
+        node = _direct_logarithm(args, parents) if op is log and source.notes is ONLY_WATCHED else None
         node = node or _with_layers(op, args, parents, source.requires_grad, source.notes)
         if node is None:
             return None
@@ -58,7 +59,7 @@ def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int
         node.serial = clock()
         node.parameter = node.notes = None
         if op in WATCHES and WATCHES[op](False, node):
-            node.notes = _ONLY_WATCHED
+            node.notes = ONLY_WATCHED
     frame = _frame(depth)
     code = frame.f_code
     node.site = (code, frame.f_lasti) if code.co_filename in users_files else callers_site(frame)
@@ -95,6 +96,7 @@ def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Oper
         left = self._node if self._view is None else RECORDING.node_of(self)
         x: Value = left.value
         parents: tuple[Node | None, Node | None]
+        node: Node | None
         notes = left.notes
         requires_grad = left.requires_grad
         kind = type(other)
@@ -109,24 +111,23 @@ def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Oper
             if type(y) is not _float64:
                 if y.size >= too_large:
                     return otherwise(self, other)
-                if x.ndim != y.ndim and op.kind and x.size < too_large:
+                if x.ndim != y.ndim and op.kind and x.size < too_large and may_be_a_slip(x.shape, y.shape):
                     check_broadcast(op, left, right)
         else:
             if kind is not float and kind is not int and kind is not _float64:
-                if (
-                    kind is not _ndarray
-                    or other.nbytes > SMALL_BYTES
-                    or other.dtype.kind != "f"
-                    or op.kind
-                    and other.ndim != x.ndim
-                ):
+                if kind is not _ndarray or other.nbytes > SMALL_BYTES or other.dtype.kind not in "fiub":
+                    return otherwise(self, other)
+                if op.kind and other.ndim != x.ndim and may_be_a_slip(x.shape, other.shape):
                     return otherwise(self, other)
                 other = other.copy("K")
             args, parents = ((other, x), (None, left)) if reflected else ((x, other), (left, None))
         if type(x) is not _float64 and x.size >= too_large:
             return otherwise(self, other)
 
-        if not requires_grad or notes and (WATCHED in notes or LABELS in notes):
+        if not requires_grad and not notes and not left.parents and kind in _SETTINGS and x.size <= SMALL:
+            node = Node(op, args, parents, forward(*args), False)  # Such as 1 - y.
+            node.notes = _FIRST_CONSTANT
+        elif not requires_grad or notes and (WATCHED in notes or LABELS in notes):
             node = _with_layers(op, args, parents, requires_grad, notes)
             if node is None:
                 return otherwise(self, other)
@@ -164,11 +165,11 @@ def _with_layers(
             return None
         is_watched = WATCHED in notes
     if is_watched and op in IDENTITIES:
-        node = stable_form(RECORDING.run, op, args, parents)
+        node = stable_form(RECORDING.node_for, op, [parent or arg for arg, parent in zip(args, parents)])
     if node is None:
         node = Node(op, args, parents, op.forward(*args), requires_grad)
         if op in WATCHES and WATCHES[op](is_watched, node):
-            node.notes = _ONLY_WATCHED
+            node.notes = ONLY_WATCHED
     if not node.requires_grad:
         RECORDING.keep_constant(node)
     return node

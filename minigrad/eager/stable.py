@@ -11,7 +11,7 @@ from functools import reduce
 
 import numpy as np
 
-from ..core.node import LEAF, Node
+from ..core.node import LEAF, Node, record
 from ..core.op import Op, Value
 from ..ops.activations import (
     log1m_sigmoid,
@@ -43,6 +43,7 @@ from .notes import Note
 from .routes import ROUTE, Route, computed, skipped_by
 
 WATCHED: Note[bool] = Note()
+ONLY_WATCHED: dict[object, bool] = {WATCHED: True}  # The notes of a new node that is watched.
 MOVES = (gather, reshaped, permuted, broadcast, identity, stored, astype)
 CARRIERS = (
     *MOVES,
@@ -76,7 +77,7 @@ def _value(x: Value) -> Value:
 
 
 def _is(x: Value, *ops: Op) -> bool:
-    return isinstance(x, Node) and computed(x).op in ops and bool(x.parents)
+    return isinstance(x, Node) and (computed(x) if x.notes else x).op in ops and bool(x.parents)
 
 
 def _equals(x: Value, number: float, like: Value) -> bool:
@@ -183,14 +184,14 @@ class Search:
 
     def log(self, x: Value) -> Value:
         """log(x) without going through x, or None if there is nothing to gain."""
-        if not isinstance(x, Node) or not WATCHED.of(x) or not x.parents or len(self.skipped) > _REACH:
+        if not isinstance(x, Node) or not (x.notes and WATCHED in x.notes and x.parents) or len(self.skipped) > _REACH:
             return None
         mark, op, operands = len(self.skipped), computed(x).op, self.open(x)
         if op in LOG_OF:
             return self.run(LOG_OF[op], *operands)
         if op is exp:
             return operands[0]
-        if p := self.taken_from_one(x):
+        if op in (add, subtract) and (p := self.taken_from_one(x)):
             found = self.log_complement(p)
         elif op is add and _is(e := self.added_to_one(x), exp):
             found = self.log1p(e)
@@ -405,18 +406,16 @@ IDENTITIES: dict[Op, Callable[..., Value]] = {
 }
 
 
-def stable_form(run: Run, op: Op, args: Sequence[Value], parents: Sequence[Node | None]) -> Node | None:
+def stable_form(run: Run, op: Op, operands: Sequence[Value]) -> Node | None:
     """The node for an op that has `IDENTITIES`, with a route, if one of them applies."""
     search = Search(run)
-    if len(args) == 1:
-        route = IDENTITIES[op](search, parents[0])
-    else:
-        route = IDENTITIES[op](search, parents[0] or args[0], parents[1] or args[1])
+    route = IDENTITIES[op](search, *operands)
     if route is None:
         return None
     if route.serial != search.latest or ROUTE.of(route) or route.op.views:
         route = run(identity, (route,))
-    node = Node(op, args, parents, route.value, route.requires_grad)
+    node = record(op, operands, lambda *args: route.value)
+    node.requires_grad = route.requires_grad
     node.notes = {ROUTE: Route(route, search.skipped)}
     if route.notes and WATCHED in route.notes:
         WATCHED.put(node, True)

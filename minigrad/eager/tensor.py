@@ -19,7 +19,7 @@ from .interpreter import current, node_of, recording
 from .kept import deposit, set_gradient
 from .lifetime import intermediate_gradient
 from .names import latest_node, name_of, set_name
-from .operands import operand_for
+from .operands import AS_THEY_ARE, operand_for
 from .parameters import Parameter, parameter_of
 from .released import released
 from .rules import Rules
@@ -53,17 +53,25 @@ class Tensor(ArrayLike):
         if args[0] is self:
             if op.views:
                 return views.take(op, self, args[1:])
-            if (len(args) == 1 or op.kind in _WITH_SETTINGS) and (
-                result := quick_unary(op, self, args[1:], 3)
-            ) is not None:
-                return result
+            if len(args) == 1 or op.kind in _WITH_SETTINGS:
+                result = quick_unary(op, self, args[1:], 3)
+                if result is not None:
+                    return result
         interpreter = current.get()
-        operands = [interpreter.node_of(arg) if type(arg) is Tensor else operand_for(op, arg) for arg in args]
+        operands = []
+        for arg in args:
+            if type(arg) is Tensor:
+                arg = interpreter.node_of(arg)
+            elif type(arg) not in AS_THEY_ARE:
+                arg = operand_for(op, arg)
+            operands.append(arg)
         node = interpreter.run(op, operands)
         if not op.rules and op is not detach:
             return interpreter.plain(wrap(node))
         if op.kind == "elementwise" and len(args) == 2 and node.value.ndim > 1:
-            check_broadcast(op, *operands)
+            shape = node.value.shape
+            if shape[-1] == shape[-2]:
+                check_broadcast(op, *operands)
         return wrap(node)
 
     __add__ = quick_operator(arithmetic.add, ArrayLike.__add__)

@@ -13,9 +13,8 @@ from ..ops.indexing import gather, overwrite, split_key
 from .handle import Handle, View, is_array
 from .interpreter import Eager, base_of, current
 from .names import NAME
-from .parameters import parameter_of
+from .parameters import Parameter, parameter_of
 from .positions import key_for, key_of_view, positions_in
-from .versions import VersionedNode
 
 
 def write(target: Handle, key: Value, value: Value) -> None:
@@ -86,14 +85,16 @@ def apply_in_place(op: Op, target: Handle, other: Value) -> Value:
     """`target += other` and its kin."""
     if not is_array(target):
         return op(target, other)  # A number is replaced, not changed: `total += x` spares its aliases.
-    interpreter, base = current.get(), base_of(target)
+    interpreter = current.get()
+    base = target if target._view is None else base_of(target)
     if base._node.parameter is None:
         result = op(target, other)
     else:
         result = op(interpreter.constant(target), _writable(interpreter, base, other))
-    if not target.shape and base is target and not np.can_cast(result.dtype, target.dtype, "same_kind"):
-        return result  # A total that began as mg.tensor(0) is replaced too, as Python's 0 would be.
-    check_cast(result, target)
+    if result.dtype != target.dtype:
+        if not target.shape and base is target and not np.can_cast(result.dtype, target.dtype, "same_kind"):
+            return result  # A total that began as mg.tensor(0) is replaced too, as Python's 0 would be.
+        check_cast(result, target)
     if result.shape != target.shape:
         raise ValueError(f"a result of shape {result.shape} does not fit a tensor of shape {target.shape}")
     if base is target:
@@ -132,22 +133,27 @@ def replace(target: Handle, value: Value) -> None:
     """
     interpreter = current.get()
     old = interpreter.node_of(target)
-    if value.shape != target.shape:
+    like = old.value
+    if value.shape != like.shape:
         value = _fitted(value, target)
-    if value.dtype != target.dtype:
-        value = astype(value, target.dtype)
-    if value.ndim > 1:
-        order = storage_order(positions_in(old, None) if isinstance(old, VersionedNode) else old.value)
-        if not is_stored_in(interpreter.node_of(value).value if isinstance(value, Handle) else value, order):
-            value = stored(value, order)
-    elif not value.ndim:
+    if value.dtype != like.dtype:
+        value = astype(value, like.dtype)
+    if not like.ndim:
         target._is_array = True
+    elif like.ndim > 1:
+        new = interpreter.node_of(value).value if isinstance(value, Handle) else value
+        if new.strides != like.strides and not is_stored_in(new, storage_order(like)):
+            value = stored(value, storage_order(like))
 
-    node = interpreter.node_of(value) if isinstance(value, Handle) else leaf(value if value.ndim else value[()])
-    parameter = parameter_of(old)
-    if parameter is not None:
-        node = interpreter.parameter_node(node, parameter, old.requires_grad)
+    parameter = old.parameter
+    if isinstance(value, Handle):
+        node = interpreter.node_of(value)
+        if parameter is not None:
+            node = interpreter.parameter_node(node, parameter, old.requires_grad)
+    else:
+        node = leaf(value if like.ndim else value[()], old.requires_grad and parameter is not None, parameter)
+        if old.notes and old.op is LEAF and (name := NAME.of(old)) is not None:
+            NAME.put(node, name)
+    if isinstance(parameter, Parameter):
         parameter.journal.note_update()
-    elif node.op is LEAF and old.op is LEAF and (name := NAME.of(old)) is not None:
-        NAME.put(node, name)
     interpreter.point(target, node)

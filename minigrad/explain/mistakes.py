@@ -115,7 +115,7 @@ def without_epsilons(root: Node, target: Node) -> tuple[float, Value]:
             if tiny and len(inner) == 1:
                 found, operands = float(tiny[0]), [copies.get(inner[0], inner[0])]
         if any(a is not b for a, b in zip(operands, node.operands)):
-            copies[node] = RECORDING.run(node.op, operands)
+            copies[node] = RECORDING.node_for(node.op, operands)
     if root not in copies:
         return 0.0, None
     return found, differentiate(Rules(copies[root], {target}), np.ones_like(root.value)[()], quiet=True).get(target)

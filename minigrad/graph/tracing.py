@@ -20,6 +20,7 @@ class Tracer(Eager):
     """This one only watches. The compiler's also stands in for values."""
 
     has_values = False
+    evaluates_from = 0
 
     def recording(self, records: bool) -> Self:
         twin = copy.copy(self)  # It shares the lists and dicts, which are all that changes.
@@ -32,21 +33,21 @@ class Tracer(Eager):
     def keep_constant(self, node: Node) -> None:
         protect(node)
         if node.op is not detach:
-            node.parents = [self.run(detach, (p,)) if p and p.requires_grad else p for p in node.parents]
+            node.parents = [self.node_for(detach, (p,)) if p and p.requires_grad else p for p in node.parents]
             node.serial = clock()
 
     def parameter_node(self, source: Node, parameter: Parameter, requires_grad: bool = True) -> Node:
-        route = Route(self.run(detach, (source,)), ())
+        route = Route(self.node_for(detach, (source,)), ())
         node = leaf(source.value, requires_grad, parameter)
         ROUTE.put(node, route)
         return node
 
     def write_entries(self, source: Node, key: Value, value: Value) -> Node:
         where = [self.node_of(part) if isinstance(part, Handle) else part for part in split_key(key)]
-        return self.run(overwrite, (source, value, *where))
+        return self.node_for(overwrite, (source, value, *where))
 
     def detached(self, handle: AnyHandle) -> AnyHandle:
-        result = handle._of(self.run(detach, (self.node_of(handle),)))
+        result = handle._of(self.node_for(detach, (self.node_of(handle),)))
         result._is_array = is_array(handle)
         return result
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import backward
-from ..core.op import NUMPY, Function, Op, Shape, Value, define
+from ..core.op import NUMPY, Array, Function, Op, Shape, Value, define
 from .arithmetic import square
 from .base import as_array, implements
 from .copies import astype
@@ -54,14 +54,20 @@ def total(x: Value, axis: Shape, keepdims: bool) -> Value:
     """`summed`, where the order of the additions is ours to choose. For a small matrix, a product is quicker."""
     if type(x) is not np.ndarray:
         return summed(x, axis, keepdims)
-    if x.size > 4096 or x.dtype.char not in "fd" or len(axis) != 1 or x.ndim > 2:
+    ones = _ones(x.shape, axis, keepdims, x.dtype)
+    if ones is None:
         return _sum(x, axis, keepdims)
-    ones = _ones(x.shape[axis[0]], x.dtype)
-    result = x.dot(ones) if axis[0] else ones.dot(x)
-    return result.reshape(kept_shape(x.shape, axis)) if keepdims else result
+    return x.dot(ones) if axis[0] else ones.dot(x)
 
 
-_ones = lru_cache(64)(np.ones)
+@lru_cache(256)
+def _ones(shape: Shape, axis: Shape, keepdims: bool, dtype: np.dtype[np.generic]) -> Array | None:
+    if math.prod(shape) > 4096 or dtype.char not in "fd" or len(axis) != 1 or len(shape) > 2:
+        return None
+    ones = np.ones(shape[axis[0]], dtype)
+    if not keepdims:
+        return ones
+    return ones[:, None] if axis[0] else ones[None]
 
 
 def _mean(x: Value, axis: Shape, keepdims: bool) -> Value:
@@ -73,7 +79,7 @@ def _mean(x: Value, axis: Shape, keepdims: bool) -> Value:
 def _extreme(pick: np.ufunc) -> Function:
     def forward(x: Value, axis: Shape, keepdims: bool) -> Value:
         if axis == (1,) and x.ndim == 2 and len(x) > 32 and x.shape[1] <= _NARROW:
-            best = pick.reduce(np.ascontiguousarray(x.T), 0)
+            best = pick.reduce(np.ascontiguousarray(x.T))
             return best[:, None] if keepdims else best
         return pick.reduce(x, axis, keepdims=keepdims)
 

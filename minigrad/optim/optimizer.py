@@ -8,7 +8,8 @@ import numpy as np
 
 from ..core.node import clock
 from ..core.op import Value
-from ..eager.interpreter import current, node_of
+from ..eager.finite import is_finite
+from ..eager.interpreter import current
 from ..eager.ledger import Company
 from ..eager.parameters import Parameter, parameter_of
 from ..eager.tensor import Tensor
@@ -29,6 +30,7 @@ def _tensors(params: Any) -> list[Tensor]:
 
 
 def _parameters(tensors: Iterable[Tensor]) -> dict[Tensor, Parameter]:
+    node_of = current.get().node_of
     return {t: parameter for t in tensors if (parameter := parameter_of(node_of(t))) is not None}
 
 
@@ -94,29 +96,25 @@ class Optimizer:
         """Update each parameter that has a new gradient. If a gradient is not finite, raise and change nothing."""
         interpreter, parameters = current.get(), _parameters(self.params)
         company = frozenset([parameter.ledger for parameter in parameters.values()])
-        states, updates = iter(self.state), []
+        states, updates, new_moments = iter(self.state), [], []
         for group in self.param_groups:
             settings = group | {"lr": interpreter.each_call(partial(_rate, group))}
             for p, moments in zip(group["params"], states):
                 grad = self._new_gradient(parameters[p], company) if p in parameters else None
                 if grad is None:
                     continue
-                if not interpreter.all_finite([grad]):
-                    which = p.name or list(map(id, self.params)).index(id(p))
-                    message = (
-                        f"the gradient of parameter {which}, of shape {p.shape}, is not finite, so no step was taken"
-                    )
-                    _reject(parameters.values(), message)
-                state = {
-                    name: interpreter.number(t) + 1 if name == "step" else interpreter.constant(t)
-                    for name, t in moments.items()
-                }
-                updates.append((p, self.update(interpreter.constant(p), grad, state, settings), moments, state))
-        for p, value, moments, state in updates:
+                if interpreter.has_values and not is_finite(grad):  # Compiled code checks all that it commits.
+                    which = f"parameter {p.name or list(map(id, self.params)).index(id(p))}, of shape {p.shape}"
+                    _reject(parameters.values(), f"the gradient of {which}, is not finite, so no step was taken")
+                before = {name: interpreter.constant(t) for name, t in moments.items() if name != "step"}
+                state = before | {"step": interpreter.number(moments["step"]) + 1}
+                updates.append((p, self.update(interpreter.constant(p), grad, state, settings)))
+                new_moments += [(t, state[name]) for name, t in moments.items() if state[name] is not before.get(name)]
+        for p, value in updates:
             replace(p, value)
             parameters[p].journal.note_step(self._serial, company)
-            for name, t in moments.items():
-                replace(t, np.float64(state[name]) if type(state[name]) is float else state[name])
+        for t, value in new_moments:
+            replace(t, np.float64(value) if type(value) is float else value)
 
     def state_dict(self) -> dict[str, Any]:
         """Copies of the settings and the moments."""
