@@ -35,8 +35,8 @@ def functions_page():
     return f"""# Functions
 
 These work on tensors as `np.name`, and all but `linalg` and `scipy.special` as `mg.name` too. Any other NumPy function,
-or a keyword such as `out=`, raises if a gradient is at stake and runs on the plain values if not. This page is
-generated from the registry.
+or a keyword that tensors lack, raises if a gradient is at stake and runs on the plain values if not. Those that
+[write into a tensor](tensors.md#views-and-writes) are listed there. This page is generated from the registry.
 
 ## NumPy, with a gradient
 

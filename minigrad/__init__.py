@@ -64,7 +64,7 @@ if TYPE_CHECKING:
     from .nn import one_hot
     from .training import History, batches, fit, load, save
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BroadcastWarning", "Drawing", "Formula", "History", "NonFiniteWarning", "Report", "Tensor", "abs", "batches",
     "clip", "concatenate", "cos", "dot", "draw", "einsum", "exp", "expm1", "fit", "formula", "grad", "gradcheck",

@@ -21,7 +21,7 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(path, tmp_path, monke
     assert not doctest.DocTestRunner().run(GENERATE["examples"](path)).failed
     for command in re.findall(r'(?:^|&& )minigrad (".*)', text, re.MULTILINE):
         assert main(shlex.split(command, comments=True)) == 0
-    assert all((path.parent / target).exists() for target in re.findall(r"\]\(([\w./-]+)\)", text))
+    assert all((path.parent / target).exists() for target in re.findall(r"\]\(([\w./-]+)[)#]", text))
 
 
 def test_how_it_works_quotes_the_real_code():

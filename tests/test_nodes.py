@@ -10,7 +10,7 @@ from helpers import bce
 from programs import program
 
 import minigrad as mg
-from minigrad.core.node import ancestors
+from minigrad.eager.ancestry import ancestors
 from minigrad.eager.interpreter import Eager, current, node_of
 from minigrad.eager.routes import all_parents, computed
 from minigrad.eager.sites import location

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.node import Node, ancestors, leaf
+from ..core.node import Node, leaf
 from ..core.op import Function, Value
+from ..eager.ancestry import ancestors
 from ..eager.handle import Handle
 from ..eager.interpreter import RECORDING, current
 from ..eager.ledger import latest

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.node import LEAF, Node, ancestors, clock
+from ..core.node import LEAF, Node, clock
 from ..core.op import Function, Op, Value
+from ..eager.ancestry import ancestors
 from ..eager.handle import Handle, View
 from ..eager.interpreter import RECORDING
 from ..eager.parameters import parameter_of

@@ -1,10 +1,9 @@
 """The computation graph. A node records one op as it was typed: its arguments, their nodes, and its result."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from operator import attrgetter
+from collections.abc import Sequence
 from types import CodeType
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 from .op import Array, Function, Op, Shape, Value
 
@@ -106,23 +105,3 @@ def record(op: Op, operands: Sequence[Value], forward: Function | None = None) -
     node = Result(op, args, parents, results[op.joint.results.index(op)], requires_grad)
     node.results = results
     return node
-
-
-class Numbered(Protocol):
-    serial: int
-
-
-N = TypeVar("N", bound=Numbered)
-
-
-def ancestors(roots: Iterable[N], parents_of: Callable[[N], Iterable[N | None]] = attrgetter("parents")) -> list[N]:
-    """The roots and all the nodes that they were computed from, oldest first."""
-    seen = set(roots)
-    pending = list(seen)
-    while pending:
-        node = pending.pop()
-        for parent in parents_of(node):
-            if parent is not None and parent not in seen:
-                seen.add(parent)
-                pending.append(parent)
-    return sorted(seen, key=attrgetter("serial"))

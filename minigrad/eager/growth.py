@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from ..core.node import Node, ancestors
+from ..core.node import Node
+from .ancestry import ancestors
 from .parameters import Parameter, parameter_of
 from .sites import location, warn
 

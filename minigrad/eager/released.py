@@ -5,8 +5,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from ..core.node import Node, ancestors, leaf
+from ..core.node import Node, leaf
 from ..core.op import Op, Value
+from .ancestry import ancestors
 from .parameters import parameter_of
 from .routes import ROUTE, all_parents
 from .snapshots import CHECKSUMS

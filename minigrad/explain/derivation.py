@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..core.node import LEAF, Node, ancestors, leaf
+from ..core.node import LEAF, Node, leaf
 from ..core.op import Op, Value
+from ..eager.ancestry import ancestors
 from ..eager.routes import computed
 from ..graph.tracing import trace_rule
 from ..ops.arithmetic import divide, multiply

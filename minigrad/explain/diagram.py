@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.node import Node, ancestors, leaf
+from ..core.node import Node, leaf
 from ..core.op import Value
+from ..eager.ancestry import ancestors
 from ..eager.backward import differentiate
 from ..eager.finite import is_finite
 from ..eager.names import LAYER

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.backward import walk
-from ..core.node import Node, ancestors, leaf
+from ..core.node import Node, leaf
 from ..core.op import Value
+from ..eager.ancestry import ancestors
 from ..eager.backward import differentiate, seed_for, walk_once
 from ..eager.finite import is_finite
 from ..eager.interpreter import current, node_of

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.node import Node, ancestors
+from ..core.node import Node
 from ..core.op import Value
+from ..eager.ancestry import ancestors
 from ..eager.backward import differentiate
 from ..eager.interpreter import RECORDING
 from ..eager.rules import Rules

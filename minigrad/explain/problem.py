@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.node import ancestors
 from ..core.op import Function, Value
+from ..eager.ancestry import ancestors
 from ..eager.interpreter import node_of, recording
 from ..eager.settled import taking_gradients
 from ..eager.tensor import Tensor, parameter

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..core.node import LEAF, ancestors, clock
+from ..core.node import LEAF, clock
 from ..core.op import Op, Shape, Value
+from ..eager.ancestry import ancestors
 from ..ops.indexing import Key, add_at, gather
 from ..ops.shapes import broadcast, permuted, reshaped
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from ..core.node import Node, ancestors
+from ..core.node import Node
 from ..core.op import Value
+from ..eager.ancestry import ancestors
 from ..eager.routes import computed
 from ..graph.axes import batched
 

@@ -5,8 +5,9 @@ from functools import update_wrapper
 from itertools import takewhile
 from typing import TypeAlias
 
-from ..core.node import Node, ancestors, leaf
+from ..core.node import Node, leaf
 from ..core.op import Function, Value
+from ..eager.ancestry import ancestors
 from ..eager.interpreter import current, node_of, recording
 from ..eager.rules import ReachesOutside
 from ..eager.settled import SETTLED, taking_gradients

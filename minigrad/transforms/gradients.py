@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from ..core.node import Node, ancestors, leaf
+from ..core.node import Node, leaf
 from ..core.op import Value
+from ..eager.ancestry import ancestors
 from ..eager.backward import as_gradient, differentiate, seed_for
 from ..eager.interpreter import current, node_of, recording
 from ..eager.parameters import parameter_of
