@@ -59,6 +59,9 @@ def test_gradients_inside_a_transform_stay_connected():
     assert mg.grad(slope)(3.0) == 6
     with pytest.raises(TypeError, match="mg.gradients"):
         mg.grad(kept)(3.0)
+    for cut in (mg.parameter, lambda x: mg.optim.minimize(lambda w: (w - x) ** 2, 0.0).x):
+        with pytest.raises(TypeError, match="detach"):
+            mg.grad(cut)(3.0)
 
 
 @pytest.mark.parametrize(

@@ -264,6 +264,16 @@ def test_a_used_gradient_of_an_unrelated_model_can_be_read_but_not_revived():
         b.grad = np.clip(b.grad, -5, 5)
 
 
+def test_an_update_by_hand_does_not_repeat_the_used_gradient_of_an_unrelated_loss():
+    a, b = mg.parameter(1.0), mg.parameter(1.0)
+    (a * a).backward()
+    a -= 0.1 * a.grad
+    (b * b).backward()
+    with pytest.raises(RuntimeError, match="zero_grad"):
+        a -= 0.1 * a.grad
+    assert a.item() == 0.8
+
+
 def test_gradients_that_are_set_by_hand_are_applied_each_time():
     w = mg.parameter(0.0)
     optimizer = optim.SGD([w], 1)

@@ -10,6 +10,7 @@ from helpers import bce
 from programs import program
 
 import minigrad as mg
+from minigrad.core import Joint, Op, Tensor
 from minigrad.eager.ancestry import ancestors
 from minigrad.eager.interpreter import Eager, current, node_of
 from minigrad.eager.routes import all_parents, computed
@@ -64,6 +65,16 @@ def test_a_factorisation_is_computed_once(joint, monkeypatch, run):
     calls.clear()
     gradient(a)
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("make", [mg.parameter, lambda x: Tensor(x, requires_grad=True)], ids=["eager", "core"])
+def test_a_joint_may_begin_with_a_result_that_has_no_gradient(make):
+    joint = Joint(lambda x: (np.sign(x), abs(x)), Op("sign", np.sign), Op("size", abs, lambda g, out, x: g * out[0]))
+    x = make(-2.0)
+    for expected in (2, 4):
+        (joint(x)[1] + 3 * x).backward()
+        assert x.grad == expected
+        x.assign(2.0)
 
 
 def described(root):

@@ -1,6 +1,8 @@
 """Views and writes are NumPy's. The same program runs on tensors and on arrays, whose complex step gives gradients."""
 
+import copy
 import operator
+import pickle
 import sys
 import tracemalloc
 
@@ -263,6 +265,57 @@ def test_views_of_a_parameter_follow_its_updates(run):
     step()
     np.sum(W[0] ** 2).backward()
     assert (W.tolist(), theta.grad.tolist()) == ([[0.5, 1.5], [1, 2]], [1, 0, 3, 0])
+
+
+def test_a_view_keeps_its_gradient_when_its_base_is_written_to():
+    theta = mg.parameter(np.ones(4))
+    a, b = theta[:2], theta[2:]
+    for _ in range(3):
+        loss = (a * b).sum()
+        loss.backward()
+        a -= 0.1 * a.grad
+        assert mg.gradients(loss, b).tolist() == b.tolist()
+        b -= 0.1 * b.grad
+    assert_close(theta.data, [0.729] * 4)
+
+
+class Tied(mg.nn.Module):
+    def __init__(self):
+        self.W = mg.parameter([[1.0, 2], [3, 4]])
+        self.back = self.W.T[::-1]
+
+    def forward(self, x):
+        return np.sum(x @ self.W @ self.back)
+
+
+def through_a_file(model, path):
+    mg.save(path, model)
+    mg.load(path, twin := Tied())
+    twin.load_state_dict(model.state_dict())
+    return twin
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(
+    "clone", [lambda m, _: copy.deepcopy(m), lambda m, _: pickle.loads(pickle.dumps(m)), through_a_file]
+)
+def test_tied_weights_stay_tied(clone, frozen, tmp_path, run):
+    model = Tied()
+    model.W.requires_grad = not frozen
+    twin = clone(model, tmp_path / "model.npz")
+    twin.W.requires_grad = True
+    optimizer = mg.optim.SGD(twin.parameters(), 0.125)
+
+    @run
+    def step():
+        twin(np.ones(2)).backward()
+        optimizer.step()
+
+    W = model.W.numpy()
+    for _ in range(2):
+        step()
+        W -= 0.125 * (W.sum(0)[::-1] * 2)
+    assert (twin.W.tolist(), twin.back.tolist(), model.W.grad) == (W.tolist(), W.T[::-1].tolist(), None)
 
 
 def test_no_grad_cuts_only_the_entries_that_it_writes():

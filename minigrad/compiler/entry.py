@@ -83,7 +83,7 @@ class Entry:
     def record(self, f: Function, args: Sequence[Value], keywords: dict[str, Value]) -> None:
         """Trace the function. If that fails, whatever it changed in Python is put back."""
         lifter = self.lifter
-        lifter.require(f"len(args) == {len(args)}" + " and not keywords" * (not keywords))
+        lifter.require(f"len(args) == {len(args)}" if keywords else f"len(args) == {len(args)} and not keywords")
         f = lifter.function(f)
         args = [lifter.argument(f"args[{i}]", value) for i, value in enumerate(args)]
         keywords = lifter.argument("keywords", keywords) if keywords else {}
@@ -300,9 +300,9 @@ class Entry:
             expression = given.expression or given.produce and f"{name(given.produce)}()"
             if node in self.inputs:
                 is_float = not node.value.ndim and (program.uses_numpy or self.inputs[node] in program.results)
-                fetch.append(
-                    f"{program.name(self.inputs[node])} = {name(node.value.dtype.type) * is_float}({expression})"
-                )
+                if is_float:
+                    expression = f"{name(node.value.dtype.type)}({expression})"
+                fetch.append(f"{program.name(self.inputs[node])} = {expression}")
             elif given.generator:
                 fetch.append(str(expression))
         *values, guard = map(program.name, program.results)

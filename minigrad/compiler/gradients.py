@@ -25,7 +25,7 @@ def state_of(parameter: Parameter) -> tuple[object, ...]:
     ledger = parameter.ledger
     flags = parameter.grad is None, ledger.spent_at > 0, ledger.is_mixed, ledger.is_zeroed, ledger.applied_by
     companies = tuple(map(hash, ledger.passes)), hash(ledger.stepped_with)
-    lateness = bool(ledger.applied_by) and latest.reached_at > ledger.spent_at, ledger.was_read_too_late()
+    lateness = 0 < ledger.spent_at < latest.reached_at, ledger.was_read_too_late()
     return *flags, *companies, *lateness, ledger.is_dropped(), ledger.is_overtaken()
 
 
@@ -67,7 +67,7 @@ class Shadow(Parameter):
 
     def usable_gradient(self) -> Value:
         self.reliance = self.reliance or Reliance.ALL
-        if self.ledger.applied_by:
+        if self.ledger.spent_at:
             self.journal.note_read()
         return super().usable_gradient()
 

@@ -16,7 +16,7 @@ from ..transforms import Transformed
 from ..transforms.trees import branches, rebuilt
 from .pins import Pins, instructions, is_filled
 from .source import Source
-from .trace import Trace, Untraceable
+from .trace import Trace, Untraceable, is_tied
 
 
 class Lifts(IntEnum):
@@ -91,7 +91,7 @@ class Lifter:
             self.require(f"{local} is {self._lifted[id(value)][0]}")
             return self._lifted[id(value)][1]
         if type(value) is Tensor:
-            self.require(f"{local} is {name(value)}" if value.is_parameter else same_type)
+            self.require(f"{local} is {name(value)}" if value.is_parameter or is_tied(value) else same_type)
             self.tensors[value], self._lifted[id(value)] = local, (local, value)
             return value
         if _is_array(value) or _is_number(value) and self.lifts >= Lifts.ARGUMENTS:

@@ -17,6 +17,7 @@ from ..eager.parameters import parameter_of
 from ..eager.routes import computed, computed_parents
 from ..eager.sites import is_inside_an_op
 from ..eager.tensor import Tensor, wrap
+from ..eager.views import is_view_of_parameter, steps_of
 from ..graph.axes import infer
 from ..graph.expression import Step, stand_in
 from ..graph.rewriting import Builder
@@ -65,6 +66,12 @@ def _is_discrete(node: Node) -> bool:
     return bool(node.parents) and not node.op.rules and node.op is not detach
 
 
+def is_tied(handle: Handle) -> bool:
+    """Whether a tensor is a view that passes gradients to a parameter. It is traced as what it is of that."""
+    view = handle._view
+    return view is not None and is_view_of_parameter(handle) and view.base._node.requires_grad and not view.is_detached
+
+
 class Trace(Tracer):
     def __init__(self, records: bool, computes_all: bool) -> None:
         super().__init__(records)
@@ -81,6 +88,7 @@ class Trace(Tracer):
         self.arrays: set[Node] = set()  # The values that would be plain arrays in an eager call.
         self._varies: dict[Node, bool] = {}
         self._numbers: dict[Node, bool] = {}  # Python floats, which adapt to float32 as arrays do not.
+        self._views: dict[tuple[View, Node], Node] = {}
         self._uncomputed: list[Op] = []
         self._unknown_layouts: list[Handle] = []
 
@@ -135,6 +143,8 @@ class Trace(Tracer):
     def node_of(self, handle: Handle) -> Node:
         if self._is_local(handle):
             return super().node_of(handle)
+        if handle._view is not None and is_tied(handle):
+            return self._view_of_parameter(handle._view)
         if handle not in self.now:
             node = RECORDING.node_of(handle)
             real = parameter_of(node)
@@ -145,6 +155,15 @@ class Trace(Tracer):
                 raise Untraceable("it uses a tensor that was computed from parameters outside it")
             self.held[handle] = self.now[handle] = self.input(node.value, self.shadows.get(handle))
         return self.now[handle]
+
+    def _view_of_parameter(self, view: View) -> Node:
+        source = self.node_of(view.base)
+        if (view, source) not in self._views:
+            node = source
+            for op, settings in steps_of(view):
+                node = self.recording(True).node_for(op, (node, *settings))
+            self._views[view, source] = node
+        return self._views[view, source]
 
     def point(self, handle: Handle, node: Node) -> None:
         if self._is_local(handle):

@@ -3,7 +3,7 @@
 Nothing here imports the rest of minigrad. With the ops of `ops/arithmetic.py` it differentiates J = 3(a + bc).
 """
 
-from .op import Op
+from .op import Joint, Op
 from .tensor import Tensor
 
-__all__ = ["Op", "Tensor"]
+__all__ = ["Joint", "Op", "Tensor"]

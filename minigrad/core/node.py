@@ -13,9 +13,10 @@ LEAF = Op("leaf", lambda: None)  # The op of a node that was given, not computed
 
 
 class Parameter:
-    """What outlives a parameter's nodes. An update makes a new one, so graphs that were recorded earlier stay right."""
+    """What all the values of one parameter share. Each value has a node of its own, so earlier graphs stay right."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str | None = None) -> None:
+        self.name = name
         self.grad: Value = None
 
 

@@ -3,7 +3,7 @@
 A rule is `rule(g, out, *args)`. Given the gradient `g` of the op's result `out`, it returns the gradient of its
 argument. Rules are plain NumPy. Run on arrays, they give numbers. Run on tensors, they are recorded like any other
 code, which gives higher derivatives, formulas and compiled steps. So a rule never writes to an array, and never
-branches on a value.
+branches on the value of one.
 """
 
 from abc import abstractmethod
@@ -42,7 +42,7 @@ class Knowledge(TypedDict, total=False):
 
 
 class Op:
-    """An argument whose rule is None, or missing, gets no gradient."""
+    """An argument whose rule is None gets no gradient. Settings that come last, such as an axis, need no rule."""
 
     def __init__(self, name: str, forward: Function, *rules: Function | None, **knowledge: Unpack[Knowledge]) -> None:
         self.name = name
@@ -85,7 +85,8 @@ class Joint:
 
     def __call__(self, *operands: Value) -> Value:
         if any(isinstance(operand, Handle) for operand in operands):
-            return self.results[0](*operands)._results()
+            differentiable = next(op for op in self.results if op.rules)
+            return differentiable(*operands)._results()
         return self.forward(*operands)
 
 

@@ -85,6 +85,14 @@ class Tensor(Operators):
     def grad(self) -> Value:
         return None if self._node.parameter is None else self._node.parameter.grad
 
+    def assign(self, value: Value) -> Self:
+        """Give the tensor a new value. A parameter's gradient starts anew."""
+        parameter = self._node.parameter
+        self._node = leaf(np.array(value, float), parameter is not None, parameter)
+        if parameter is not None:
+            parameter.grad = None
+        return self
+
     def backward(self, grad: Value = None) -> None:
         """Add the gradient of this tensor to the `.grad` of each parameter that it was computed from."""
         for node, g in walk(self._node, first_gradient(self._node, grad)).items():

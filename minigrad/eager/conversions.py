@@ -8,11 +8,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..core.node import Node
 from ..core.op import Array, Value
 from .advice import conversion_error
 from .data import data_of
 from .handle import Handle
-from .interpreter import current
+from .interpreter import current, node_of
 from .settled import CONVERTED, is_needed_by_a_transform, is_settled
 from .snapshots import freeze
 from .writes import assign
@@ -28,6 +29,11 @@ def may_convert(handle: Handle) -> bool:
         return False
     CONVERTED.put(node, True)
     return True
+
+
+def refuse_to_cut(node: Node, attempt: str, way_out: str) -> None:
+    if current.get().records and is_needed_by_a_transform(node):
+        raise TypeError(f"{attempt} would cut a gradient that grad or its kin are taking; {way_out}")
 
 
 class Convertible(Handle):
@@ -58,13 +64,8 @@ class Convertible(Handle):
             assign(self, interpreter.constant(value) if isinstance(value, Handle) else value)
 
     def tolist(self) -> Value:
-        interpreter = current.get()
-        value = interpreter.read(self)
-        if interpreter.records and is_needed_by_a_transform(interpreter.node_of(self)):
-            raise TypeError(
-                "t.tolist() would cut a gradient that is being taken. To keep it, write list(t), whose items are "
-                "tensors. For the value alone, use t.numpy().tolist()"
-            )
+        value = current.get().read(self)
+        refuse_to_cut(node_of(self), "t.tolist()", "write list(t) to keep it, or t.numpy().tolist() for the value")
         return value.tolist()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:

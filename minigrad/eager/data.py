@@ -38,6 +38,11 @@ class Data(np.ndarray[Any, Any]):
     __imul__ = _updating(np.multiply)
     __itruediv__ = _updating(np.divide)
 
+    def __setitem__(self, key: Value, value: Value) -> None:
+        if self.owner is not None:
+            raise ValueError("t.data is read-only; write to the tensor itself, as in t[i] = value")
+        super().__setitem__(key, value)
+
     def __array_wrap__(self, array: Array, context: object = None, return_scalar: bool = False) -> Value:
         return array[()] if return_scalar else np.asarray(array)
 

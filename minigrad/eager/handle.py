@@ -9,7 +9,10 @@ import numpy as np
 from ..core import tensor
 from ..core.node import Node, clock
 from ..core.op import Array, Op, Value
+from .notes import Note
 from .versions import dtype_of
+
+TAKEN_AGAIN: Note[int] = Note()  # The serial of the view that a node was made for, after a write to its base.
 
 
 @dataclass(eq=False, slots=True)

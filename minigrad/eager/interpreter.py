@@ -20,7 +20,7 @@ from ..ops.parallel import LARGE, by_rows, in_blocks
 from ..ops.products import Sparse
 from . import constants, versions
 from .finite import all_finite
-from .handle import Handle, View, is_array
+from .handle import TAKEN_AGAIN, Handle, View, is_array
 from .labels import LABELS, pass_on_labels
 from .positions import key_of_view
 from .sites import callers_site
@@ -109,6 +109,7 @@ class Eager(Interpreter):
         if isinstance(source, VersionedNode):
             view.node = self.recording(not view.is_detached).read_entries(source, key_of_view(source, view))
             view.source = source
+            TAKEN_AGAIN.put(view.node, view.serial)
             return
         outdated = [view]
         while outdated[-1].parent is not None and outdated[-1].parent.source is not source:
@@ -117,6 +118,7 @@ class Eager(Interpreter):
             origin = source if step.parent is None else step.parent.node
             step.node = self.recording(not step.is_detached).run(step.op, (origin, *step.settings))
             step.source = source
+            TAKEN_AGAIN.put(step.node, step.serial)
 
     def point(self, handle: Handle, node: Node) -> None:
         """Give a tensor that is not a view a new node. Graphs that were recorded earlier keep the old one."""

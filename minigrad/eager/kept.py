@@ -48,11 +48,7 @@ def set_gradient(parameter: Parameter, like: Handle, value: Value) -> None:
             value = np.array(value)
     if is_zero(value):
         parameter.journal.begin(True)
-    elif parameter.ledger.was_read_too_late():
-        raise RuntimeError(
-            "this parameter's gradient was applied already, and the latest backward pass did not reach it, so a value "
-            "made from it would be applied twice. Call zero_grad() before each backward pass"
-        )
     else:
+        parameter.refuse_used_gradient()
         parameter.journal.note_assignment()
     parameter.grad = value

@@ -64,8 +64,8 @@ class Ledger:
         return any(other.reached_at > self.spent_at for other in company)
 
     def was_read_too_late(self) -> bool:
-        """Whether the gradient was read after an optimizer had applied it, and another pass had run since."""
-        return bool(self.applied_by) and self.read_at > self.spent_at
+        """Whether the gradient was read when it was spent, and another pass had run since."""
+        return 0 < self.spent_at < self.read_at
 
     # Entries
 

@@ -6,12 +6,14 @@ from ..core.node import Node, clock
 from ..core.op import Value
 from .backward import as_gradient, differentiate
 from .growth import warn_of_growth
+from .handle import Handle
 from .interpreter import Eager
 from .parameters import Loss, Parameter, parameter_of
 from .released import RELEASED, refuse_released, release
 from .routes import reaching
 from .rules import Rules
 from .settled import SETTLED
+from .views import node_for_gradient
 
 
 def check_not_outdated(root: Node, node: Node, parameter: Parameter) -> None:
@@ -44,11 +46,15 @@ def remember_loss(loss: Loss, node: Node, parameter: Parameter, keeps: bool) -> 
         history.differentiated_at = clock()
 
 
-def intermediate_gradient(interpreter: Eager, node: Node) -> Value:
-    """The gradient of a node that is not a parameter, found by walking again from the losses that used it."""
+def intermediate_gradient(interpreter: Eager, handle: Handle) -> Value:
+    """The gradient of a tensor that is not a parameter, found by walking again from the losses that used it."""
+    node = interpreter.node_of(handle)
+    parameter = _some_parameter(node)
+    if parameter is not None and parameter.history.losses:
+        latest, _, _ = parameter.history.losses[-1]
+        node = node_for_gradient(handle, latest())
     if node.op is RELEASED:
         refuse_released()
-    parameter = _some_parameter(node)
     total = None
     losses = _losses_after(node, parameter) if parameter else []
     for root, seed in losses:
@@ -69,7 +75,7 @@ def _losses_after(node: Node, parameter: Parameter) -> list[tuple[Node, Value]]:
     if history.lost_at >= node.serial or len(alive) < len(later):
         raise RuntimeError(
             "the gradient of an intermediate is worked out from its loss, which no longer exists; keep the loss in a "
-            "variable, or use mg.gradients(loss, tensor)"
+            "variable, or use mg.gradients(loss, tensor). If this is a weight, update it in place: `w -= lr * w.grad`"
         )
     return alive
 

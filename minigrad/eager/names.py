@@ -2,10 +2,9 @@
 
 import re
 
-from ..core.node import Node
+from ..core.node import Node, Parameter
 from .handle import Handle
 from .notes import Note
-from .parameters import parameter_of
 from .sites import callers_frame
 
 NAME: Note[str] = Note()
@@ -14,12 +13,12 @@ LAYER: Note[tuple[int, str]] = Note()  # When the call of the layer that returne
 
 def name_of(node: Node) -> str | None:
     """The name that was given by `name=` or `.named()`. A parameter keeps it through its updates."""
-    parameter = parameter_of(node)
+    parameter = node.parameter
     return NAME.of(node) if parameter is None else parameter.name
 
 
 def set_name(node: Node, name: str) -> None:
-    parameter = parameter_of(node)
+    parameter = node.parameter
     if parameter is None:
         NAME.put(node, name)
     else:
@@ -28,7 +27,7 @@ def set_name(node: Node, name: str) -> None:
 
 def key_of(node: Node) -> object:
     """What a name belongs to."""
-    return parameter_of(node) or node
+    return node.parameter or node
 
 
 def caller_variables() -> dict[str, object]:
@@ -63,6 +62,9 @@ class Names:
         for name, value in held:
             if isinstance(value, Handle):
                 self._names.setdefault(key_of(latest_node(value)), name)
+
+    def of_parameter(self, parameter: Parameter) -> str | None:
+        return parameter.name or self._names.get(parameter)
 
     def of(self, node: Node) -> str | None:
         return name_of(node) or self._names.get(key_of(node))

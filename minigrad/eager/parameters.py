@@ -10,6 +10,7 @@ from ..core import node as core
 from ..core.node import Node
 from ..core.op import Value
 from .ledger import Ledger
+from .names import Names, caller_variables
 
 lock = threading.RLock()  # Held while gradients are added up.
 
@@ -21,8 +22,7 @@ class Parameter(core.Parameter):
     """What all the successive values of one parameter share."""
 
     def __init__(self, name: str | None = None) -> None:
-        super().__init__()
-        self.name = name
+        super().__init__(name)
         self.ledger = Ledger()
         self.journal = self.ledger  # Entries go in through this, so that tracing can take note of them.
         self.is_frozen = False
@@ -40,16 +40,25 @@ class Parameter(core.Parameter):
     def kept_gradient(self) -> Value:
         return None if self.grad is None or self.ledger.is_dropped() else self.grad
 
+    def refuse_used_gradient(self) -> None:
+        """Called before a value is written that may have been made from the gradient."""
+        if self.ledger.was_read_too_late():
+            raise RuntimeError(
+                "this parameter's gradient was used already, and the latest backward pass did not reach it, so a value "
+                "made from it would apply it twice. Call zero_grad(), or set .grad = None, before each backward pass"
+            )
+
     def usable_gradient(self) -> Value:
         grad, ledger = self.grad, self.ledger
         if grad is None or ledger.spent_at and ledger.is_dropped():
             return None
         ledger.note_read()
         if ledger.is_mixed:
+            name = Names(caller_variables()).of_parameter(self) or "a parameter"
             raise RuntimeError(
-                f"the gradient of {self.name or 'the parameter'} (shape {grad.shape}) adds up backward passes from "
-                "before and after other parameters were updated, as when two networks take turns or a layer was left "
-                "out of the steps. Call zero_grad(), or set .grad = None, before the passes that should count"
+                f"the gradient of {name} (shape {grad.shape}) adds up backward passes from before and after other "
+                "parameters were updated, as when two networks take turns or a layer was left out of the steps. Call "
+                "zero_grad(), or set .grad = None, before the passes that should count, the very first of them too"
             )
         return grad
 

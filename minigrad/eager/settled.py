@@ -7,7 +7,7 @@ from .released import RELEASED
 SETTLED: Note[bool] = Note()  # Its gradient has been taken, or it depends on parameters only through such nodes.
 CONVERTED: Note[bool] = Note()  # It became plain data, so it may not be part of a new loss.
 
-_running: set[Node] = set()  # The inputs of the calls of `grad` and its kin that have not returned yet.
+running_inputs: set[Node] = set()  # The inputs of the calls of `grad` and its kin that have not returned yet.
 
 
 class taking_gradients:
@@ -17,16 +17,16 @@ class taking_gradients:
         self.inputs = inputs
 
     def __enter__(self) -> None:
-        _running.update(self.inputs)
+        running_inputs.update(self.inputs)
 
     def __exit__(self, *exception: object) -> None:
-        _running.difference_update(self.inputs)
+        running_inputs.difference_update(self.inputs)
 
 
 def is_needed_by_a_transform(node: Node) -> bool:
-    if not _running or not node.requires_grad:
+    if not running_inputs or not node.requires_grad:
         return False
-    inputs = _running.copy()
+    inputs = running_inputs.copy()
     oldest = min((x.serial for x in inputs), default=node.serial)
     pending, seen = [node], {node}
     while pending:

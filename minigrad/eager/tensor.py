@@ -1,12 +1,13 @@
 """The tensor that users hold: the core's, with every layer."""
 
+import copy
 from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 
 from ..core.node import Node, leaf
-from ..core.op import Op, Value
+from ..core.op import OPS, Op, Value
 from ..ops import arithmetic, products
 from ..ops.base import as_array
 from ..ops.copies import compact, detach, identity
@@ -14,7 +15,8 @@ from . import views
 from .arraylike import ArrayLike
 from .backward import differentiate, seed_for
 from .broadcasting import check_broadcast
-from .handle import Handle
+from .conversions import refuse_to_cut
+from .handle import Handle, is_array
 from .interpreter import current, node_of, recording
 from .kept import deposit, set_gradient
 from .lifetime import intermediate_gradient
@@ -23,7 +25,7 @@ from .operands import AS_THEY_ARE, operand_for
 from .parameters import Parameter, parameter_of
 from .released import released
 from .rules import Rules
-from .settled import is_needed_by_a_transform
+from .settled import running_inputs
 from .shortcut import quick_function, quick_operator, quick_unary
 from .snapshots import own
 
@@ -41,8 +43,11 @@ class Tensor(ArrayLike):
             data = data.astype(float)
         if not isinstance(data, Tensor):
             node = leaf(own(data))
+        elif requires_grad:
+            refuse_to_cut(node_of(data), "a new parameter", "use the tensor itself, or write mg.parameter(t.detach())")
+            node = node_of(data.detach())
         else:
-            node = node_of(data.detach() if requires_grad else identity(data))
+            node = node_of(identity(data))
         self._node = current.get().parameter_node(node, Parameter()) if requires_grad else node
         self._view = None
         self._is_array = True
@@ -139,15 +144,14 @@ class Tensor(ArrayLike):
     @property
     def grad(self) -> Value:
         """The gradient that `backward()` found, as an array. None for a constant or an untouched parameter."""
-        parameter = (node_of(self) if current.entered() else self._node).parameter
+        parameter = current.get().node_of(self).parameter
         if isinstance(parameter, Parameter):
             return parameter.usable_gradient()
-        node = views.node_for_gradient(self)
-        return intermediate_gradient(current.get(), node) if node.requires_grad else None
+        return intermediate_gradient(current.get(), self) if self.requires_grad else None
 
     @grad.setter
     def grad(self, value: Value) -> None:
-        parameter = (node_of(self) if current.entered() else self._node).parameter
+        parameter = current.get().node_of(self).parameter
         if not isinstance(parameter, Parameter):
             if value is not None:
                 raise AttributeError("only a parameter stores a gradient; an intermediate's follows from its loss")
@@ -162,11 +166,8 @@ class Tensor(ArrayLike):
         interpreter = current.get()
         root = interpreter.node_of(self)
         seed = seed_for(root, grad)
-        if is_needed_by_a_transform(root) and interpreter.records:
-            raise TypeError(
-                "backward() inside grad or its kin would keep plain arrays, which cuts the outer gradient; use "
-                "mg.gradients(loss, parameters), whose results stay connected to it"
-            )
+        if running_inputs:
+            refuse_to_cut(root, "backward()", "use mg.gradients(loss, parameters), whose results stay connected")
         first = interpreter.seed(seed)
         if not isinstance(first, Handle):
             deposit(root, seed, differentiate(Rules(root), first))
@@ -177,15 +178,28 @@ class Tensor(ArrayLike):
     # Copies
 
     def __reduce__(self) -> tuple[Callable[..., "Tensor"], tuple[Value, ...]]:
+        """A view of a parameter stays one, so that a model's tied weights are tied in its copy too."""
+        if self._view is not None and views.is_view_of_parameter(self):
+            steps = [(op.name, settings) for op, settings in views.steps_of(self._view)]
+            return _view_of, (self._view.base, steps, self._view.is_detached)
         node = node_of(self)
         parameter = parameter_of(node)
         return _restore, (node.value, node.requires_grad, self.name, parameter and parameter.copy())
 
     def __copy__(self) -> "Tensor":
-        return self.__deepcopy__(None)
+        if self.is_parameter:
+            return _restore(*self.__reduce__()[1])
+        if self._view is not None:
+            return self.copy("K")
+        twin = wrap(node_of(self))
+        twin._is_array = is_array(self)
+        return twin
 
-    def __deepcopy__(self, memo: object) -> "Tensor":
-        return _restore(*self.__reduce__()[1]) if self.is_parameter else self.copy("K")
+    def __deepcopy__(self, memo: dict[int, object]) -> "Tensor":
+        if views.is_view_of_parameter(self):
+            base, steps, is_detached = self.__reduce__()[1]
+            return _view_of(copy.deepcopy(base, memo), steps, is_detached)
+        return self.__copy__()
 
 
 def wrap(node: Node) -> Tensor:
@@ -193,6 +207,13 @@ def wrap(node: Node) -> Tensor:
     handle._node = node
     handle._view = None
     return handle
+
+
+def _view_of(tensor: Tensor, steps: list[tuple[str, tuple[Value, ...]]], is_detached: bool) -> Tensor:
+    with recording(not is_detached):
+        for name, settings in steps:
+            tensor = views.take(OPS[name], tensor, settings)
+    return tensor
 
 
 def _restore(value: Value, requires_grad: bool, name: str | None, parameter: Parameter | None) -> Tensor:

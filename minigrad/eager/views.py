@@ -8,7 +8,8 @@ from ..ops.base import as_array, implements
 from ..ops.copies import copy
 from ..ops.indexing import filled, gather
 from ..ops.shapes import reshape, reshaped
-from .handle import Handle, View, is_array
+from .ancestry import ancestors
+from .handle import TAKEN_AGAIN, Handle, View, is_array
 from .interpreter import AnyHandle, Eager, base_of, current
 from .operands import operand_for
 from .positions import key_for, positions_in
@@ -67,14 +68,31 @@ def _take_from_versions(
     return origin._of(interpreter.recording(interpreter.records and not is_detached).read_entries(source, key))
 
 
-def node_for_gradient(handle: Handle) -> Node:
-    """The node of a tensor whose own gradient is asked for."""
+def node_for_gradient(handle: Handle, root: Node | None) -> Node:
+    """The node of a tensor whose own gradient is asked for. For a view, it is the last one that `root` uses."""
     if handle._view is not None and handle._view.is_bypassed:
         raise RuntimeError(
             "this tensor is a view of one that was written to, and has no gradient of its own; ask for the gradient "
             "of that one, or take .copy() of the view before using it"
         )
-    return current.get().node_of(handle)
+    node, view = current.get().node_of(handle), handle._view
+    if view is None or root is None or node is handle._node:
+        return node
+    used = [n for n in ancestors([root]) if n is handle._node or TAKEN_AGAIN.of(n) == view.serial]
+    return used[-1] if used else node
+
+
+def steps_of(view: View | None) -> list[tuple[Op, tuple[Value, ...]]]:
+    """The ops and settings that lead from the base to a view."""
+    steps = []
+    while view is not None:
+        steps.append((view.op, view.settings))
+        view = view.parent
+    return steps[::-1]
+
+
+def is_view_of_parameter(handle: Handle) -> bool:
+    return handle._view is not None and handle._view.base._node.parameter is not None
 
 
 @implements(np.copy)

@@ -31,7 +31,7 @@ def write(target: Handle, key: Value, value: Value) -> None:
     value = _writable(interpreter, base, value)
     if view is not None:
         if isinstance(value, Handle) and interpreter.node_of(value).requires_grad:
-            view.is_detached = False
+            _attach(view)
         key, value = _in_base(interpreter, view, source, key, value)
     if parameter_of(source) is not None:
         replace(base, overwrite(interpreter.constant(base), value, *split_key(key)))
@@ -40,6 +40,12 @@ def write(target: Handle, key: Value, value: Value) -> None:
     operand = interpreter.node_of(value) if isinstance(value, Handle) else value
     interpreter.point(base, interpreter.recording(True).write_entries(source, key, operand))
     base._is_array = True
+
+
+def _attach(view: View | None) -> None:
+    """A view that was taken under no_grad must show the gradient of what is written through it."""
+    while view is not None and view.is_detached:
+        view.is_detached, view = False, view.parent
 
 
 def _is_those_entries(value: Value, target: Handle, key: Value) -> bool:
@@ -52,11 +58,14 @@ def _is_those_entries(value: Value, target: Handle, key: Value) -> bool:
 
 def _writable(interpreter: Eager, base: Handle, value: Value) -> Value:
     """The value, once it is known that writing it loses no gradient."""
+    parameter = parameter_of(base._node)
+    if parameter is not None:
+        parameter.refuse_used_gradient()
     if type(value) not in (float, int, bool):
         value = as_array(value)
     if not isinstance(value, Handle):
         return value
-    is_update = parameter_of(base._node) is not None
+    is_update = parameter is not None
     if interpreter.records and interpreter.node_of(value).requires_grad:
         if is_update:
             raise RuntimeError(
@@ -118,6 +127,13 @@ def assign(target: Handle, value: Value) -> None:
         replace(target, value.astype(target.dtype))
     else:
         write(target, ..., _fitted(value, target))
+
+
+def restore(target: Handle, value: Value) -> None:
+    """`assign`, of a saved value. It was not made from the gradient, however lately that was read."""
+    if (parameter := parameter_of(target._node)) is not None:
+        parameter.ledger.read_at = 0
+    assign(target, value)
 
 
 def _fitted(value: Value, target: Handle) -> Value:

@@ -278,4 +278,4 @@ def formula(y: Tensor, wrt: Tensor) -> Formula:
         raise TypeError("formula takes a loss and one tensor that requires a gradient: mg.formula(L, w)")
     if y.size != 1:
         raise ValueError(f"formula needs one number to differentiate, not shape {y.shape}; use y.sum() or y[i]")
-    return derive(node_of(y), node_for_gradient(wrt), caller_variables())
+    return derive(node_of(y), node_for_gradient(wrt, node_of(y)), caller_variables())

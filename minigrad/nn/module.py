@@ -5,8 +5,10 @@ from typing import Any, Self
 
 from ..core.node import clock
 from ..core.op import Array, Value
+from ..eager.interpreter import base_of
 from ..eager.names import LAYER, latest_node
 from ..eager.tensor import Tensor
+from ..eager.writes import restore
 from ..ops.base import as_array
 from ..transforms.trees import branches
 
@@ -29,9 +31,18 @@ def members(root: Any, kind: type) -> dict[str, Any]:
     return found
 
 
+def tied_views(root: Any) -> set[str]:
+    """The names of a model's tensors that are views of its others. They follow those, and need no saving."""
+    tensors = members(root, Tensor)
+    bases = set(tensors.values())
+    return {name for name, t in tensors.items() if base_of(t) is not t and base_of(t) in bases}
+
+
 def state_of(root: Any) -> dict[str, Tensor]:
     """The tensors that make up a model: its parameters and constants, without results that it has kept."""
-    return {name: t for name, t in members(root, Tensor).items() if t.is_parameter or not t.requires_grad}
+    tied = tied_views(root)
+    tensors = {name: t for name, t in members(root, Tensor).items() if name not in tied}
+    return {name: t for name, t in tensors.items() if t.is_parameter or not t.requires_grad}
 
 
 def checked_state(tensors: Mapping[str, Tensor], state: Mapping[str, Value]) -> list[tuple[Tensor, Value]]:
@@ -87,8 +98,9 @@ class Module:
 
     def load_state_dict(self, state: Mapping[str, Value]) -> None:
         """Take all the values from `state`, or raise and take none."""
-        for t, value in checked_state(state_of(self), state):
-            t.assign(value)
+        tied = tied_views(self)
+        for t, value in checked_state(state_of(self), {name: x for name, x in state.items() if name not in tied}):
+            restore(t, value)
 
     def train(self, mode: bool = True) -> Self:
         for module in self.modules():

@@ -136,7 +136,9 @@ scatter: Op = define(
     lambda g, out, x, shape, *where: gather(g, *where),
     axes=lambda g, shape, *where: Flow(shape, []),
 )
-overwrite: Op = define("overwrite", _overwrite, lambda g, out, x, value, *where: overwrite(g, 0, *where), written_rule)
+overwrite: Op = define(
+    "overwrite", _overwrite, lambda g, out, x, value, *where: overwrite(g, 0, *where), written_rule, reads=False
+)
 last_writes = define("last_writes", _last_writes)
 
 

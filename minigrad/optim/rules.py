@@ -60,7 +60,7 @@ class Adam(Optimizer):
         weight_decay: float = 0,
         amsgrad: bool = False,
     ) -> None:
-        moments = ["mean", "square"] + ["peak"] * amsgrad
+        moments = ["mean", "square", "peak"] if amsgrad else ["mean", "square"]
         super().__init__(params, moments, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
     def update(self, p: Value, g: Value, state: State, settings: Settings) -> Value:
@@ -108,7 +108,7 @@ class RMSprop(Optimizer):
         momentum: float = 0,
         centered: bool = False,
     ) -> None:
-        moments = ["square", "velocity"] + ["mean"] * centered
+        moments = ["square", "velocity", "mean"] if centered else ["square", "velocity"]
         super().__init__(params, moments, lr=lr, alpha=alpha, eps=eps, weight_decay=weight_decay, momentum=momentum)
 
     def update(self, p: Value, g: Value, state: State, settings: Settings) -> Value:

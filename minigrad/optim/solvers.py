@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..core.op import Function, Value
-from ..eager.interpreter import recording
+from ..eager.conversions import refuse_to_cut
+from ..eager.interpreter import node_of, recording
 from ..eager.non_finite import NonFiniteWarning
+from ..eager.settled import running_inputs
 from ..eager.sites import warn
 from ..eager.tensor import Tensor
 from ..ops.base import as_array
@@ -35,7 +37,7 @@ class _Problem:
         leaves, self._rebuild = flatten(params, lists_of_numbers=True)
         self._arrays = [x.numpy() if isinstance(x := as_array(leaf), Tensor) else x for leaf in leaves]
         self.start = np.concatenate([np.ravel(x) for x in self._arrays]).astype(float)
-        self.loss = lambda flat: loss(self.unpack(flat), *args)
+        self.loss: Function = lambda flat: loss(self.unpack(flat), *args)
         self.low: Value = -np.inf
         self.high: Value = np.inf
         self._penalty = np.inf
@@ -111,6 +113,8 @@ def minimize(loss: Function, params: Value, args: Any = (), method: str | None =
     if method == "l-bfgs-b" and polishes:
         options["options"] = {"ftol": 1e-14, "gtol": 1e-10}
     has_errors = len(start) <= MAX_HESSIAN and not has_constraints
+    if running_inputs and isinstance(first := problem.loss(Tensor(start)), Tensor):
+        refuse_to_cut(node_of(first), "minimize", "a minimum has no gradient here, so give the loss detached values")
     with recording(False):
         problem.begin()
         with warnings.catch_warnings(action="ignore", category=NonFiniteWarning), np.errstate(all="ignore"):

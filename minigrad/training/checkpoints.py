@@ -17,7 +17,7 @@ import numpy as np
 from ..core.node import LEAF
 from ..eager.interpreter import node_of
 from ..eager.tensor import Tensor
-from ..nn.module import Module, checked_state, members, state_of
+from ..nn.module import Module, checked_state, members, state_of, tied_views
 from ..ops.base import as_array
 from ..ops.copies import identity
 from ..optim import Optimizer, Schedule
@@ -132,7 +132,8 @@ def load(
     try:
         header, arrays = _read(Path(path).expanduser())
         tensors = {name: t for name, t in state_of(model).items() if _is_given(t) or f"model/{name}" in arrays}
-        computed = _under("computed/", arrays)
+        tied = tied_views(model)
+        computed = {name: x for name, x in _under("computed/", arrays).items() if name not in tied}
         pairs = checked_state(
             tensors, _under("model/", arrays) | {n: computed.pop(n) for n in tensors if n in computed}
         )
@@ -156,7 +157,8 @@ def load(
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
     for t, value in pairs:
-        t.assign(value).grad = None
+        t.grad = None
+        t.assign(value)
     for setter, value in setters:
         setter(value)
     for name, other in others.items():

@@ -55,7 +55,7 @@ def gradients(y: Tensor, wrt: Tree, create_graph: bool = False) -> Tree:
     seed = None if SETTLED.of(root) and not root.requires_grad else seed_for(root)
     recorded = create_graph or current.get().records and is_needed_by_a_transform(root)
 
-    targets = [node_for_gradient(t) for t in handles]
+    targets = [node_for_gradient(t, root) for t in handles]
     versions = _versions(root, targets)
     leaves = [node for target in versions for node in versions[target] if parameter_of(node)]
     found = dict(zip(leaves, pull_back(root, seed, leaves, recorded)))
