@@ -73,6 +73,13 @@ def test_gradients_inside_a_transform_stay_connected():
         ("math.atan2(t[0], 1)", "math.atan2", "np.atan2", "np.atan2(t[0], 1)"),
         ("math.lgamma(t[0])", "math.lgamma", "scipy.special.gammaln", "scipy.special.gammaln(t[0])"),
         ("np.array([[t[0], 1], [0, t[1]]])", "np.array", "mg.tensor(...)", "mg.tensor([[t[0], 1], [0, t[1]]])"),
+        ("np.array([t[0]], dtype=float)", "np.array", "mg.tensor(...)", "mg.tensor([t[0]], dtype=float)"),
+        (
+            "np.add.at(np.zeros(2), [0, 0], t)",
+            "np.add.at",
+            "mg.tensor(...)",
+            "A = mg.tensor(np.zeros(2)); np.add.at(A, [0, 0], t); A",
+        ),
         ("np.asarray(t)", "np.asarray", "mg.tensor(...)", "mg.tensor(t)"),
         (
             "np.linalg.det([[t[0], 1], [0, t[1]]])",
@@ -136,6 +143,9 @@ def test_series_in_different_orders_are_refused():
         lambda: mg.matmul(frame, w) - y,
         lambda: (frame * w).sum(1) - y,
         lambda: frame * w + frame[["b", "a"]],
+        lambda: (k * x)[(x > 1).sort_values()],
+        lambda: mg.softmax(k * x.sort_values()) - y,
+        lambda: mg.matmul(frame, pd.Series([1, 0], ["b", "a"])),
         lambda: mg.nn.mse(mg.matmul(frame, w), y),
         lambda: mg.nn.cross_entropy(mg.nn.Linear(2, 5)(frame), y),
     ):
@@ -170,6 +180,7 @@ def test_memory_of_any_owner_is_read_and_not_trusted():
         pd.Series(pd.to_timedelta([1, None], "D")),
         pd.DataFrame({"x": [1.0], "day": pd.to_datetime(["2020-01-01"])}),
         pl.Series(["2020-01-01", None]).str.to_date(),
+        pl.DataFrame({"x": [1.0], "day": pl.Series(["2020-01-01"]).str.to_date()}),
         np.array(["NaT"], "datetime64[ns]"),
         [1.0, np.timedelta64(1, "s")],
     ],

@@ -142,3 +142,9 @@ def test_a_determinant():
     S = mg.parameter(data((3, 3))[0])
     L = np.log(np.linalg.det(S) ** 2)
     check(mg.formula(L, S), L, S, "2 * inv(S).T")
+
+
+def test_an_index_is_not_mistaken_for_floats_of_the_same_value():
+    P, z = mg.parameter([[1.0, 2], [3, 4]]), np.array([0.0, 1])
+    found = mg.formula(np.sum(P[[1, 0]] ** 2), P)
+    assert np.array_equal(eval(found.code, found.namespace), 2 * P.data) and z.any()

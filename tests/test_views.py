@@ -31,6 +31,7 @@ IN_PLACE = [operator.iadd, operator.isub, operator.imul]
 WRITERS = [
     "np.copyto(x, y)", "np.add(x, y, out=x)", "np.multiply(y, 2, out=x, where=mask)", "np.putmask(x, mask, y)",
     "np.put(x, [0, -1, 0], y)", "np.fill_diagonal(x, y)", "np.add.at(x, [0, 0], y)", "x.fill(y.sum())",
+    "x.flat.__setitem__(slice(None, None, 2), y)",
 ]  # fmt: skip
 
 
@@ -392,6 +393,79 @@ def test_earlier_versions_serve_second_derivatives_and_formulas(f):
     w = mg.parameter(1.0)
     found = mg.formula(f(w, 260), w)
     assert eval(found.code, found.namespace) == pytest.approx(259)
+
+
+@pytest.mark.parametrize("f", [entries, rows])
+def test_forward_mode_through_a_loop_of_writes_takes_linear_memory(f):
+    tracemalloc.start()
+    slope = mg.jvp(lambda w: f(w, 3000), 1.0, 1.0)[1]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert slope == pytest.approx(2999) and peak < 20_000 * 3000
+
+
+def test_a_hessian_through_a_loop_of_writes():
+    def f(w):
+        x = mg.tensor(np.ones((30, 10)))
+        for i in range(1, 30):
+            x[i] = x[i - 1] * w
+            x[[i, i], [0, 0]] += 0
+        return x[-1].sum()
+
+    assert_close(mg.hessian(f)(np.ones(10)), 29 * 28 * np.eye(10))
+
+
+@pytest.mark.parametrize("write", ["np.add.at(u, [0, 0], 1.0)", "np.add(u, 1.0, out=u, where=u < 2)", "u.flat[0] = 1"])
+def test_each_way_to_write_under_no_grad_spares_the_other_entries(write):
+    x = mg.parameter([1.0, 2, 3])
+    u = x * x
+    with mg.no_grad():
+        exec(write, {"np": np, "u": u})
+    assert mg.gradients(u.sum(), x).tolist() == [0, 4, 6]
+
+
+def test_a_buffer_can_be_used_again():
+    p, buffer = mg.parameter([1.0, 2]), mg.tensor(np.zeros(2))
+    for _ in range(3):
+        buffer[:] = p**2
+        loss = buffer.sum()
+        loss.backward()
+        p -= 0.25 * p.grad
+    assert p.tolist() == [0.125, 0.25]
+
+    def f(x):
+        for i in range(2):
+            buffer[i] = x[i] ** 2
+        return buffer
+
+    buffer[:] = 0
+    for x in ([1.0, 2], [3.0, 4]):
+        jacobian = mg.jacobian(f)(x)
+        assert type(jacobian) is np.ndarray and np.array_equal(jacobian, 2 * np.diag(x)) and not buffer.requires_grad
+
+
+def test_what_a_write_would_cut_is_refused():
+    u = mg.parameter([1.0, np.nan]) * 1
+    loss = u[0] ** 2
+    np.nan_to_num(u, copy=False)
+    assert u.tolist() == [1, 0]
+    with pytest.raises(RuntimeError, match="written to, after the loss"):
+        mg.gradients(loss, u)
+    with pytest.raises(RuntimeError, match="tensor itself"):
+        u.data *= 2
+
+
+def test_gradcheck_takes_a_function_that_writes_to_its_arguments():
+    def f(a, scale, b):
+        a -= a.mean()
+        b[0] += 5
+        before = scale
+        scale *= 0.5
+        return np.sum(a**2 * b) * scale * before
+
+    b = np.ones(3)
+    report = mg.gradcheck(f, np.array([1.0, 2, 6]), 2.0, b, argnums=(0, 1))
+    assert report and report.checks[1].numeric == pytest.approx(2 * 34) and b.tolist() == [1, 1, 1]
 
 
 def test_a_written_tensor_has_its_own_gradient():

@@ -7,6 +7,7 @@ from types import FrameType
 
 import numpy as np
 
+from ..core.op import NUMPY
 from .sites import callers_frame, instructions_up_to
 
 _FOR_THE_VALUE = "For the value alone, use t.item() or t.numpy()"
@@ -16,6 +17,8 @@ _MATH = {
     "erfc": "scipy.special.erfc(t)",
     "lgamma": "scipy.special.gammaln(t)",
     "gamma": "np.exp(scipy.special.gammaln(t))",
+    "log": "np.log(t), divided by np.log(base) for another base",
+    "prod": "mg.prod(...)",
     "fsum": "mg.sum(...)",
     "dist": "np.linalg.norm(mg.tensor(p) - mg.tensor(q))",
 }
@@ -48,19 +51,23 @@ def _diagnose(frame: FrameType, to_number: bool) -> tuple[str, str]:
     if name == "float" or name.startswith("float") and hasattr(np, name):
         return f"{callee}(t)", "leave that call out"
     if to_number and (name in _MATH or hasattr(math, name) and hasattr(np, name)):
-        return f"{callee}(t)", f"write {_MATH.get(name, f'np.{name}(t)')}"
+        call = "(t)" if getattr(getattr(np, name, None), "nin", 1) == 1 else "(x, y)"
+        return callee + call, f"write {_MATH.get(name, f'np.{name}{call}')}"
     if last.argrepr.startswith("%"):
         return "formatting with %", "write an f-string, as in f'{t:.4f}'"
     if name in _CONSTRUCTORS:
         return f"{callee}(...)", "write mg.tensor(...) in its place, which takes tensors and nested lists of them"
     if name == "full":
         return f"{callee}(shape, t)", "write t * np.ones(shape)"
-    if to_number:
-        return f"turning it into a number{f' for {callee}' if callee else ''}", "use NumPy's functions on the tensor"
-    return (
-        f"turning it into a plain array{f' for {callee}' if callee else ''}",
-        "wrap any list that holds tensors, and any array that they meet, in mg.tensor(...)",
-    )
+    attempt = f"turning it into a {'number' if to_number else 'plain array'}"
+    if not callee:
+        return attempt, "use NumPy's functions on the tensor, and wrap any list of tensors in mg.tensor(...)"
+    if any(getattr(function, "__name__", None) == name for function in NUMPY):
+        return (
+            f"{attempt} for {callee}",
+            "wrap the list that holds tensors, or the array that they meet, in mg.tensor(...)",
+        )
+    return f"{attempt} for {callee}", "write that with functions that have a gradient, or give it one with mg.primitive"
 
 
 def _package(frame: FrameType) -> str:
@@ -76,7 +83,7 @@ def _callee(instructions: list[dis.Instruction]) -> str:
     start = _start(call)
     loads = [
         instruction
-        for instruction in takewhile(lambda i: _lies_in(i, call), reversed(instructions))
+        for instruction in takewhile(lambda i: _start(i) >= start, reversed(instructions))
         if _start(instruction) == start
         and instruction.opname.startswith("LOAD")
         and isinstance(instruction.argval, str)
@@ -87,7 +94,3 @@ def _callee(instructions: list[dis.Instruction]) -> str:
 def _start(instruction: dis.Instruction) -> tuple[int, int]:
     place = instruction.positions or dis.Positions()
     return place.lineno or 0, place.col_offset or 0
-
-
-def _lies_in(instruction: dis.Instruction, call: dis.Instruction) -> bool:
-    return _start(instruction) >= _start(call)

@@ -12,9 +12,11 @@ from ..ops.elementary import exp
 from .conversions import Convertible
 from .dispatch import call_function, call_ufunc, with_labels
 from .handle import is_array
-from .interpreter import base_of, current
+from .interpreter import base_of, current, node_of
+from .labels import is_labelled, require_same_rows
 from .parameters import parameter_of
 from .views import ravel, take
+from .writers import Flat
 from .writes import apply_in_place, assign, write
 
 
@@ -55,11 +57,21 @@ class ArrayLike(Convertible):
         return self.shape[0]
 
     def __getitem__(self, key: Value) -> Self:
-        where = ((key,),) if type(key) is int else indexing.split_key(key)
-        return take(indexing.gather, self, where)
+        if type(key) is int:
+            return take(indexing.gather, self, ((key,),))
+        if type(key) is not slice:
+            self._check_labels(key)
+        return take(indexing.gather, self, indexing.split_key(key))
 
     def __setitem__(self, key: Value, value: Value) -> None:
+        self._check_labels(key)
+        if is_labelled(value) and value.shape == self.shape:
+            require_same_rows(node_of(self), value)
         write(self, key, value)
+
+    def _check_labels(self, key: Value) -> None:
+        if is_labelled(key) and np.asarray(key).dtype == np.bool_:
+            require_same_rows(node_of(self), key)
 
     def __iter__(self) -> Iterator[Self]:
         return map(self.__getitem__, range(len(self)))
@@ -122,6 +134,10 @@ class ArrayLike(Convertible):
         """Give the tensor a new value, in its present shape and dtype."""
         assign(self, value)
         return self
+
+    @property
+    def flat(self) -> Flat:
+        return Flat(self)
 
     def fill(self, value: Value) -> None:
         write(self, ..., value)

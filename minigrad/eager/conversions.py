@@ -11,12 +11,12 @@ from numpy.typing import DTypeLike
 from ..core.node import Node
 from ..core.op import Array, Value
 from .advice import conversion_error
-from .data import data_of
+from .data import assign_data, data_of
 from .handle import Handle
 from .interpreter import current, node_of
-from .settled import CONVERTED, is_needed_by_a_transform, is_settled
+from .running import is_needed_by_a_transform
+from .settled import CONVERTED, is_settled
 from .snapshots import freeze
-from .writes import assign
 
 
 def may_convert(handle: Handle) -> bool:
@@ -59,9 +59,8 @@ class Convertible(Handle):
 
     @data.setter
     def data(self, value: Value) -> None:
-        interpreter = current.get()
         if getattr(value, "owner", None) is not self or not value.is_current():
-            assign(self, interpreter.constant(value) if isinstance(value, Handle) else value)
+            assign_data(self, value)
 
     def tolist(self) -> Value:
         value = current.get().read(self)

@@ -7,7 +7,7 @@ import numpy as np
 from ..core.node import Node
 from ..core.op import Array, Function, Value
 from .handle import Handle
-from .interpreter import current, node_of
+from .interpreter import base_of, current, node_of
 from .snapshots import freeze
 from .writes import assign
 
@@ -18,7 +18,7 @@ def _updating(function: np.ufunc) -> Function:
             return function(self, other, out=self)
         if isinstance(other, Handle):
             other = current.get().constant(other)
-        assign(self.owner, function(self, other))
+        assign_data(self.owner, function(self, other))
         return data_of(self.owner)
 
     return method
@@ -51,6 +51,16 @@ class Data(np.ndarray[Any, Any]):
 
     def __repr__(self) -> str:
         return repr(np.asarray(self))
+
+
+def assign_data(handle: Handle, value: Value) -> None:
+    interpreter = current.get()
+    if interpreter.records and interpreter.node_of(handle).requires_grad and base_of(handle)._node.parameter is None:
+        raise RuntimeError(
+            "writing to .data would cut this computed tensor off from its gradient; write to the tensor itself, as in "
+            "`t -= step`, or take t.detach() first"
+        )
+    assign(handle, interpreter.constant(value) if isinstance(value, Handle) else value)
 
 
 def data_of(handle: Handle) -> Value:

@@ -58,10 +58,11 @@ def call_ufunc(self: Handle, ufunc: np.ufunc, method: str, *inputs: Value, **key
             return implementation(*[as_array(x).astype(keywords["dtype"] or as_array(x).dtype) for x in inputs])
 
     name = _ufunc_name(ufunc) if method == "__call__" else f"{_ufunc_name(ufunc)}.{method}"
-    if "out" in keywords:
-        problem = (
-            f"{name} cannot write a tensor into a plain array. Write `a = a + t` for `a += t`, or make `a` a tensor"
-        )
+    into_array = f"{name} cannot write a tensor into a plain array. Make that array a tensor first, with mg.tensor(...)"
+    if method == "at":
+        problem = into_array
+    elif "out" in keywords:
+        problem = f"{into_array}; or for `a += t` write `a = a + t`"
     elif implementation and keywords:
         problem = f"{name} does not take {', '.join(keywords)} on tensors. Leave that out"
     else:

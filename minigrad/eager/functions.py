@@ -9,7 +9,7 @@ from ..ops import activations, products, selection
 from ..ops.base import as_array, holds_tensor
 from ..ops.reductions import axes_of
 from .dispatch import with_labels
-from .labels import is_labelled
+from .labels import is_labelled, require_equal
 from .shortcut import quick_function, quick_unary
 from .tensor import Tensor
 
@@ -61,6 +61,8 @@ def matmul(x: Value, y: Value) -> Any:
     """`x @ y`. Either may be a SciPy sparse matrix, which is never made dense."""
     if type(y) is Tensor and type(x) in (Tensor, np.ndarray):
         return x @ y if type(x) is Tensor else y.__rmatmul__(x)
+    if is_labelled(x) and is_labelled(y) and x.shape[-1] == len(y):
+        require_equal(x.axes[-1], y.index)
     return products.any_matmul(*keeping_labels(x, y))
 
 

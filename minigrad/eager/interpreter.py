@@ -23,6 +23,7 @@ from .finite import all_finite
 from .handle import TAKEN_AGAIN, Handle, View, is_array
 from .labels import LABELS, pass_on_labels
 from .positions import key_of_view
+from .running import note_write, running_inputs
 from .sites import callers_site
 from .snapshots import protect
 from .stable import IDENTITIES, ONLY_WATCHED, WATCHED, WATCHES, stable_form
@@ -122,6 +123,8 @@ class Eager(Interpreter):
 
     def point(self, handle: Handle, node: Node) -> None:
         """Give a tensor that is not a view a new node. Graphs that were recorded earlier keep the old one."""
+        if running_inputs:
+            note_write(handle)
         handle._node = node
 
     def parameter_node(self, source: Node, parameter: Parameter, requires_grad: bool = True) -> Node:

@@ -40,10 +40,10 @@ def pass_on_labels(node: Node, operands: Sequence[Value]) -> None:
     for operand, targets in zip(operands, flow.targets if flow else ()):
         labels = LABELS.of(operand) if isinstance(operand, Node) else None
         for axis, index in (labels or {}).items():
-            target = targets[axis]
+            target = axis if node.op.kind == "along" else targets[axis]
             if target is None or target == REDUCED and node.op.kind == "reduction":
                 continue
-            _require_equal(met.setdefault(target, index), index)
+            require_equal(met.setdefault(target, index), index)
     met.pop(REDUCED, None)
     if met:
         LABELS.put(node, met)
@@ -52,14 +52,15 @@ def pass_on_labels(node: Node, operands: Sequence[Value]) -> None:
 def require_same_rows(node: Node, data: Value) -> None:
     rows = (LABELS.of(node) or {}).get(0)
     if rows is not None and len(rows) == len(data):
-        _require_equal(rows, data.index)
+        require_equal(rows, data.index)
 
 
-def _require_equal(first: Index, second: Index) -> None:
+def require_equal(first: Index, second: Index) -> None:
     if first is second or first.equals(second):
         return
     at = next((i for i in range(len(first)) if first[i] != second[i]), 0)
     raise ValueError(
-        f"two pandas objects with a different index meet here: position {at} has the label {first[at]} in one and "
-        f"{second[at]} in the other. To pair them by label, write a.reindex(b.index); by position, a.to_numpy()"
+        f"pandas objects with a different index, or different columns, meet here: position {at} has the label "
+        f"{first[at]} in one and {second[at]} in the other. Before they go into a tensor, align them with "
+        ".reindex(index=..., columns=...) to pair them by label, or take .to_numpy() to pair them by position"
     )

@@ -1,4 +1,9 @@
-"""Gradients that only one walk holds. It may change them in place, which keeps a loop over `x[i]` linear."""
+"""Gradients that only one walk holds. It may change them in place, which keeps a loop over `x[i]` linear.
+
+They are arrays, or in a recorded walk tensors, whose writes are recorded too.
+"""
+
+import copy
 
 import numpy as np
 
@@ -14,8 +19,9 @@ class Private:
     __slots__ = ("_array", "_g", "_reader", "for_value")
     __array_ufunc__ = None  # An array on the left of + hands over to this.
 
-    def __init__(self, array: Array | None, g: Value = None, reader: Node | None = None) -> None:
-        self._array, self._g, self._reader = array, g, reader
+    def __init__(self, array: Value, g: Value = None, reader: Node | None = None) -> None:
+        self._array: Array | None = array
+        self._g, self._reader = g, reader
         self.for_value: Array | None = None
 
     def array(self) -> Array:
@@ -34,8 +40,8 @@ class Private:
 
     def __radd__(self, other: Array) -> "Private":
         if self._array is None:
-            return Private(np.array(other)) + self
-        np.add(self._array, other, self._array)
+            return Private(_own(other)) + self
+        self._array += other
         return self
 
 
@@ -50,9 +56,14 @@ def through_write(node: Node, i: int, g: Value) -> Value:
         if node.parents[1] is not None and node.parents[1].requires_grad:
             g.for_value = _for_value(node, array)  # Its turn comes next, when these entries will be gone.
     else:
-        array = np.array(g)
+        array = _own(g)
     array[filled(node.args[2], tuple(node.args[3:]))] = 0
     return Private(array)
+
+
+def _own(g: Value) -> Value:
+    """A copy that can be written to, which a NumPy scalar cannot."""
+    return np.array(g) if isinstance(g, np.generic | float) else copy.copy(g)
 
 
 def _for_value(node: Node, g: Array) -> Value:

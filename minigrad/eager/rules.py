@@ -1,11 +1,12 @@
 """How a backward pass applies rules: to arrays for numbers, or to tensors so that the pass is itself recorded."""
 
+import copy
 from collections.abc import Callable, Container
 
 import numpy as np
 
 from ..core.backward import apply_rule, unbroadcast
-from ..core.node import Node
+from ..core.node import Node, leaf
 from ..core.op import Value
 from ..ops.arithmetic import add, divide, multiply, power, subtract
 from ..ops.indexing import gather, overwrite
@@ -17,6 +18,7 @@ from .private import Private, through_write
 from .routes import ROUTE, computed
 from .settled import CONVERTED, refuse_converted
 from .snapshots import CHECKSUMS, verify
+from .versions import VersionedNode
 
 _float64, _ndarray = np.float64, np.ndarray
 _ARITHMETIC = {add, subtract, multiply, divide, power}
@@ -108,11 +110,23 @@ class Rules:
         rule, parent = step.op.rules[i], step.parents[i]
         if rule is None or parent is None or not self.follows(step, i):
             return None
+        interpreter = current.get()
+        is_entrywise = isinstance(parent, VersionedNode) and interpreter.has_values
+        if type(g) is Private:
+            g = g.array()
+        if is_entrywise and step.op is gather and len(step.args) == 2:
+            return Private(None, g, step)
+        if is_entrywise and step.op is overwrite and i == 0:
+            return through_write(step, i, g)
         if step is not self._step:
             self._step, self._tensors = step, self.tensors(step, g)
         out, args = self._tensors
-        part = current.get().after_rule(step.op, g, rule(g, out, *args))
-        return part if part.shape == parent.shape else unbroadcast(part, parent.shape, total)
+        part = interpreter.after_rule(step.op, g, rule(g, out, *args))
+        if part.shape != parent.shape:
+            part = unbroadcast(part, parent.shape, total)
+        if is_entrywise:
+            return Private(copy.copy(part) if isinstance(part, Handle) else g._of(leaf(part)))
+        return part
 
     def tensors(self, step: Node, like: Handle) -> tuple[Value, list[Value]]:
         """A rule's `out` and arguments, as tensors."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..core.node import Node, leaf
 from ..core.op import OPS, Op, Value
@@ -25,7 +26,7 @@ from .operands import AS_THEY_ARE, operand_for
 from .parameters import Parameter, parameter_of
 from .released import released
 from .rules import Rules
-from .settled import running_inputs
+from .running import running_inputs
 from .shortcut import quick_function, quick_operator, quick_unary
 from .snapshots import own
 
@@ -38,6 +39,8 @@ class Tensor(ArrayLike):
     __slots__ = ()
 
     def __init__(self, data: Value, requires_grad: bool = False, name: str | None = None) -> None:
+        if requires_grad not in (True, False):
+            raise TypeError(f"requires_grad is True or False, not {requires_grad!r}; give a dtype as dtype=...")
         data = as_array(data)
         if requires_grad and data.dtype.kind != "f":
             data = data.astype(float)
@@ -226,9 +229,11 @@ def _restore(value: Value, requires_grad: bool, name: str | None, parameter: Par
     return result if name is None else result.named(name)
 
 
-def tensor(data: Value, requires_grad: bool = False, name: str | None = None) -> Tensor:
+def tensor(
+    data: Value, requires_grad: bool = False, name: str | None = None, *, dtype: DTypeLike | None = None
+) -> Tensor:
     """Copy `data` into a tensor. It may be a nested list of tensors, whose gradients are kept."""
-    return Tensor(data, requires_grad, name)
+    return Tensor(data if dtype is None else as_array(data).astype(dtype), requires_grad, name)
 
 
 def parameter(data: Value, name: str | None = None) -> Tensor:

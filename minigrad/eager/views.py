@@ -76,6 +76,11 @@ def node_for_gradient(handle: Handle, root: Node | None) -> Node:
             "of that one, or take .copy() of the view before using it"
         )
     node, view = current.get().node_of(handle), handle._view
+    if view is None and root is not None and root.requires_grad and node.parents and node.serial > root.serial:
+        raise RuntimeError(
+            "this tensor was computed, or last written to, after the loss, so it has no gradient; call backward() on "
+            "a loss that was computed from it, or keep a tensor that is not written to"
+        )
     if view is None or root is None or node is handle._node:
         return node
     used = [n for n in ancestors([root]) if n is handle._node or TAKEN_AGAIN.of(n) == view.serial]

@@ -33,6 +33,11 @@ def write(target: Handle, key: Value, value: Value) -> None:
         if isinstance(value, Handle) and interpreter.node_of(value).requires_grad:
             _attach(view)
         key, value = _in_base(interpreter, view, source, key, value)
+    if view is None and _is_whole(key, base) and np.ndim(value) <= base.ndim:
+        replace(
+            base, as_array(value).astype(base.dtype)
+        )  # Nothing of its history is left, so a buffer can be used again.
+        return
     if parameter_of(source) is not None:
         replace(base, overwrite(interpreter.constant(base), value, *split_key(key)))
         return
@@ -40,6 +45,12 @@ def write(target: Handle, key: Value, value: Value) -> None:
     operand = interpreter.node_of(value) if isinstance(value, Handle) else value
     interpreter.point(base, interpreter.recording(True).write_entries(source, key, operand))
     base._is_array = True
+
+
+def _is_whole(key: Value, base: Handle) -> bool:
+    parts = key if type(key) is tuple else (key,)
+    is_all = all(part is ... or type(part) is slice and part == slice(None) for part in parts)
+    return is_all and 0 < len(parts) <= base.ndim and parts.count(...) <= 1
 
 
 def _attach(view: View | None) -> None:

@@ -237,7 +237,7 @@ def _evaluates_to(found: Formula, expected: Value) -> bool:
     try:
         with np.errstate(all="ignore"):
             value = np.asarray(eval(found.code, dict(found.namespace)), float)
-    except (TypeError, ValueError, ZeroDivisionError, AttributeError):
+    except (TypeError, ValueError, ZeroDivisionError, AttributeError, IndexError):
         return False
     slack = np.finfo(expected.dtype).eps ** 0.5
     scale = np.max(np.abs(expected), initial=1e-3, where=np.isfinite(expected))

@@ -169,6 +169,7 @@ class Naming:
                 return term
             if (
                 moved.shape == value.shape
+                and value.dtype.kind in ("f", array.dtype.kind)
                 and value.dtype != np.bool_
                 and value.size
                 and 1 - moved.flat[0] == value.flat[0]
@@ -182,6 +183,7 @@ class Naming:
             array.shape != value.shape
             or value.size < 3
             or value.dtype == np.bool_
+            or value.dtype.kind not in ("f", array.dtype.kind)
             or not np.isfinite(array + value).all()
         ):
             return None

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from ..core.node import leaf
 from ..core.op import Function, Value
 from ..eager.ancestry import ancestors
 from ..eager.interpreter import node_of, recording
-from ..eager.settled import taking_gradients
-from ..eager.tensor import Tensor, parameter
+from ..eager.parameters import Parameter, parameter_of
+from ..eager.running import taking_gradients
+from ..eager.snapshots import own
+from ..eager.tensor import Tensor, parameter, wrap
 from ..ops.base import as_array
 from ..transforms import gradients
 from ..transforms.trees import flatten, paths
@@ -25,9 +28,24 @@ def _plain(x: Value) -> Value:
     return x.numpy() if isinstance(x, Tensor) else x
 
 
+def _is_parameter(x: Value) -> bool:
+    return isinstance(x, Tensor) and x.is_parameter
+
+
+def _is_frozen(p: Tensor) -> bool:
+    state = parameter_of(p._node)
+    return state is not None and state.is_frozen
+
+
+def _writable(x: Value) -> Value:
+    if isinstance(x, Tensor):
+        return wrap(node_of(x))
+    return x.copy("K") if type(x) is np.ndarray else x
+
+
 def _tree(arg: Value) -> Value:
     if hasattr(arg, "named_parameters"):
-        return {name: p for name, p in arg.named_parameters() if p.requires_grad}
+        return {name: p for name, p in arg.named_parameters() if not _is_frozen(p)}
     return arg
 
 
@@ -36,7 +54,7 @@ def _leaves(arg: Value) -> list[Value]:
 
 
 def _is_container(arg: Value) -> bool:
-    return [id(leaf) for leaf in _leaves(arg)] != [id(arg)]
+    return [id(x) for x in _leaves(arg)] != [id(arg)]
 
 
 def _kinds(arg: Value) -> set[str]:
@@ -126,13 +144,19 @@ class Problem:
 
     @contextmanager
     def _at(self, leaves: list[Value]) -> Iterator[list[Value]]:
-        """The arguments at a point. Parameters move there too, for a function that reaches them by a model."""
-        moved = [(t, t._node, x) for t, x in zip(self.given, leaves) if isinstance(t, Tensor) and t.is_parameter]
-        chosen = dict(zip(self.argnums, self.rebuild(leaves)))
+        """The arguments at a point, as copies that the function may write to.
+
+        Parameters move there too, for a function that reaches them by a model.
+        """
+        moved = [(t, t._node, x) for t, x in zip(self.given, leaves) if _is_parameter(t)]
+        chosen = dict(zip(self.argnums, self.rebuild(map(_writable, leaves))))
         try:
             for t, _, x in moved:
-                t._node = (x if isinstance(x, Tensor) else Tensor(x))._node
-            yield [chosen.get(i, arg) if _tree(arg) is arg else arg for i, arg in enumerate(self.args)]
+                t._node = x._node if _is_parameter(x) else leaf(own(_plain(x)), parameter=Parameter(t.name))
+            yield [
+                arg if _tree(arg) is not arg else chosen[i] if i in chosen else _writable(arg)
+                for i, arg in enumerate(self.args)
+            ]
         finally:
             for t, node, _ in reversed(moved):
                 t._node = node
@@ -154,7 +178,10 @@ class Problem:
         return (out * np.random.default_rng(0).uniform(0.5, 1.5, out.shape)).sum()
 
     def differentiate(self) -> list[Value]:
-        self.inputs = [parameter(x) for x in self.arrays]
+        self.inputs = [
+            parameter(x) if _is_parameter(given) else wrap(leaf(own(x), requires_grad=True))
+            for x, given in zip(self.arrays, self.given)
+        ]
         self.input_nodes = [node_of(x) for x in self.inputs]
         try:
             with recording(True), taking_gradients(self.input_nodes):

@@ -38,6 +38,8 @@ def as_array(data: Value) -> Value:
             raise TypeError("a sparse matrix only works in a product, mg.matmul(X, w); or use X.toarray()")
         if hasattr(data, "filled") and np.ma.is_masked(data):
             raise TypeError("a masked array would lose its mask; pass a.filled(value) or a.compressed()")
+        if isinstance(getattr(data, "dtypes", None), list) and any(dtype.is_temporal() for dtype in data.dtypes):
+            raise TypeError(_NO_DATES)  # polars would turn them into counts of days or microseconds.
         try:
             data = np.asarray(data)
         except ValueError as error:
@@ -51,15 +53,16 @@ def as_array(data: Value) -> Value:
     return data.astype(float)
 
 
+_NO_DATES = (
+    "expected numbers but found a date or duration; choose a unit first, as in np.asarray(durations) / "
+    "np.timedelta64(1, 'D'). For dates, subtract a starting date before that"
+)
 NO_COMPLEX = "complex numbers are not supported; keep the real and imaginary parts in two tensors"
 
 
 def _check_number(item: object) -> None:
     if isinstance(item, np.datetime64 | np.timedelta64 | date | timedelta):
-        raise TypeError(
-            f"expected numbers but found the date or duration {item}; choose a unit first, as in "
-            "(dates - dates.min()) / np.timedelta64(1, 'D')"
-        )
+        raise TypeError(_NO_DATES)
     if isinstance(item, str | bytes) or not hasattr(item, "__float__"):
         shown = item.item() if isinstance(item, np.generic) else item
         raise TypeError(f"expected numbers but found {shown!r}; convert or fill it in first")

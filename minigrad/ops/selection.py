@@ -76,7 +76,6 @@ def clip(a: Value, a_min: Value = None, a_max: Value = None, *, min: Value = Non
     return clamp(a, low, high if high is not None else np.maximum(a, low) if highest is a else highest)
 
 
-@implements(np.nan_to_num)
 def nan_to_num(
     x: Value, copy: bool = True, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Value:

@@ -9,7 +9,7 @@ from ..core.op import Function, Value
 from ..eager.conversions import refuse_to_cut
 from ..eager.interpreter import node_of, recording
 from ..eager.non_finite import NonFiniteWarning
-from ..eager.settled import running_inputs
+from ..eager.running import running_inputs
 from ..eager.sites import warn
 from ..eager.tensor import Tensor
 from ..ops.base import as_array

@@ -1,5 +1,7 @@
 """Replay a recorded backward pass on many seeds at once, stacked along a new first axis."""
 
+import math
+
 import numpy as np
 
 from ..core.node import Node
@@ -23,7 +25,7 @@ def for_unit_seeds(seed: Node, results: list[Node]) -> list[Value]:
         if not moving.isdisjoint(form.parents):
             moving.add(node)
             steps.append((node, form))
-            largest = max(largest, node.value.size)
+            largest = max(largest, math.prod(node.shape))
             last_use |= dict.fromkeys(form.parents, node)
     for result in results:
         last_use.pop(result, None)
@@ -34,7 +36,12 @@ def for_unit_seeds(seed: Node, results: list[Node]) -> list[Value]:
         units = np.eye(min(rows, size - start), size, start, seed.value.dtype)
         values: dict[Node | None, Value] = {seed: units.reshape(-1, *seed.shape)}
         for node, form in steps:
-            args = list(map(values.get, form.parents, form.args))
+            args = list(form.args)
+            for i, parent in enumerate(form.parents):
+                if parent in values:
+                    args[i] = values[parent]
+                elif parent is not None:
+                    args[i] = parent.value
             values[node] = batched(form.op, args, list(map(values.__contains__, form.parents)), node.shape)
             for parent in form.parents:
                 if last_use.get(parent) is node:

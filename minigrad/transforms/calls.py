@@ -1,5 +1,6 @@
 """Calling a function on fresh inputs, so that its derivatives can be taken."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from functools import update_wrapper
 from itertools import takewhile
@@ -10,7 +11,8 @@ from ..core.op import Function, Value
 from ..eager.ancestry import ancestors
 from ..eager.interpreter import current, node_of, recording
 from ..eager.rules import ReachesOutside
-from ..eager.settled import SETTLED, taking_gradients
+from ..eager.running import taking_gradients
+from ..eager.settled import SETTLED
 from ..eager.snapshots import own
 from ..eager.tensor import Tensor, wrap
 from ..ops.base import as_array
@@ -38,12 +40,16 @@ class Call:
         fresh = self.like_inputs(map(wrap, self.inputs))
         for i, value in zip(positions, [fresh] if isinstance(argnums, int) else fresh):
             args[i] = value
-        with taking_gradients(self.inputs):
+        with taking_gradients(self.inputs) as context:
             if self.may_record:
                 self.result = f(*args, **keywords)
             else:
                 with recording(True):
                     self.result = f(*args, **keywords)
+        if context.written:
+            results, rebuild = flatten(self.result)
+            self.result = rebuild(copy.copy(x) if isinstance(x, Tensor) and not x.is_parameter else x for x in results)
+            context.let_go()
 
     def _input(self, x: Value) -> Node:
         x = as_array(x)

@@ -13,7 +13,8 @@ from ..eager.interpreter import current, node_of, recording
 from ..eager.parameters import parameter_of
 from ..eager.routes import computed, reaching
 from ..eager.rules import Rules
-from ..eager.settled import SETTLED, is_needed_by_a_transform
+from ..eager.running import is_needed_by_a_transform
+from ..eager.settled import SETTLED
 from ..eager.tensor import Tensor, wrap
 from ..eager.versions import dtype_of
 from ..eager.views import node_for_gradient
