@@ -5,7 +5,7 @@ All that differs while tracing is a method here, so that no other file has to as
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import _GeneratorContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -246,12 +246,12 @@ def base_of(handle: Handle) -> Handle:
     return handle if view is None else view.base
 
 
+def recording(records: bool) -> AbstractContextManager[None]:
+    return current.using(current.get().recording(records))
+
+
 @contextmanager
-def recording(records: bool) -> Iterator[None]:
-    with current.using(current.get().recording(records)):
-        yield
-
-
-def no_grad() -> _GeneratorContextManager[None]:
+def no_grad() -> Iterator[None]:
     """A context manager or decorator inside which this thread records nothing."""
-    return recording(False)
+    with recording(False):
+        yield

@@ -108,10 +108,12 @@ class Rules:
 
     def on_tensors(self, step: Node, i: int, g: Value) -> Value:
         rule, parent = step.op.rules[i], step.parents[i]
-        if rule is None or parent is None or not self.follows(step, i):
+        if rule is None or parent is None:
+            return None
+        if (parent.serial < self.oldest or self.within is not None) and not self.follows(step, i):
             return None
         interpreter = current.get()
-        is_entrywise = isinstance(parent, VersionedNode) and interpreter.has_values
+        is_entrywise = type(parent) is VersionedNode and interpreter.has_values
         if type(g) is Private:
             g = g.array()
         if is_entrywise and step.op is gather and len(step.args) == 2:
@@ -122,8 +124,9 @@ class Rules:
             self._step, self._tensors = step, self.tensors(step, g)
         out, args = self._tensors
         part = interpreter.after_rule(step.op, g, rule(g, out, *args))
-        if part.shape != parent.shape:
-            part = unbroadcast(part, parent.shape, total)
+        shape = parent.shape
+        if part.shape != shape:
+            part = unbroadcast(part, shape, total)
         if is_entrywise:
             return Private(copy.copy(part) if isinstance(part, Handle) else g._of(leaf(part)))
         return part

@@ -16,7 +16,7 @@ _ENTRIES = 1 << 19  # The most that one value of a replay may hold.
 @np.errstate(all="ignore")
 def for_unit_seeds(seed: Node, results: list[Node]) -> list[Value]:
     """What each result would be for each seed that is 1 at one entry and 0 elsewhere, stacked."""
-    steps = []  # The nodes that depend on the seed, each with the form in which it was computed.
+    steps = []  # The nodes that depend on the seed, each with the form in which it was computed, and its shape.
     moving: set[Node | None] = {seed}
     last_use: dict[Node | None, Node] = {}
     largest = seed.value.size
@@ -24,9 +24,11 @@ def for_unit_seeds(seed: Node, results: list[Node]) -> list[Value]:
         form = computed(node)
         if not moving.isdisjoint(form.parents):
             moving.add(node)
-            steps.append((node, form))
-            largest = max(largest, math.prod(node.shape))
-            last_use |= dict.fromkeys(form.parents, node)
+            shape = node.shape
+            steps.append((node, form, shape))
+            largest = max(largest, math.prod(shape))
+            for parent in form.parents:
+                last_use[parent] = node
     for result in results:
         last_use.pop(result, None)
 
@@ -35,14 +37,13 @@ def for_unit_seeds(seed: Node, results: list[Node]) -> list[Value]:
     for start in range(0, size, rows):
         units = np.eye(min(rows, size - start), size, start, seed.value.dtype)
         values: dict[Node | None, Value] = {seed: units.reshape(-1, *seed.shape)}
-        for node, form in steps:
-            args = list(form.args)
+        for node, form, shape in steps:
+            args, stacked = list(form.args), []
             for i, parent in enumerate(form.parents):
-                if parent in values:
-                    args[i] = values[parent]
-                elif parent is not None:
-                    args[i] = parent.value
-            values[node] = batched(form.op, args, list(map(values.__contains__, form.parents)), node.shape)
+                stacked.append(parent in moving)
+                if parent is not None:
+                    args[i] = values[parent] if stacked[i] else parent.value
+            values[node] = batched(form.op, args, stacked, shape)
             for parent in form.parents:
                 if last_use.get(parent) is node:
                     values.pop(parent, None)
