@@ -177,6 +177,7 @@ SAMPLES = [
     *[row(f"la.norm(x, {order})", (4,)) for order in (None, 1, 2, 3, -1, "np.inf", "-np.inf")],
     *[row(f"la.norm(x, {order}, (2, 1), True)", T) for order in (None, "'fro'", "'nuc'", 1, -1, 2, -2, "np.inf")],
     row("x * la.norm(x, 0)", V),
+    row("np.sqrt(np.sum((x[:, None] - x) ** 2, -1))", (3, 2)),
     row("la.inv(spd(x)) + la.matrix_power(x, 5) + la.matrix_power(spd(x), -2)", (2, 3, 3)),
     *[row("la.solve(spd(x), y)", *shapes) for shapes in (((3, 3), V), ((2, 3, 3), V), ((3, 3), T))],
     *[row("la.det(x)", matrix) for matrix in ((1, 1), (2, 3, 3), (7, 7), SINGULAR, np.zeros((2, 2)))],
@@ -184,6 +185,8 @@ SAMPLES = [
     *[row("la.pinv(x)", shape) for shape in (M, (2, 4, 2))],
     *[row("flat(*[la.lstsq(x, y)[i] for i in (0, 1, 3)])", *shapes) for shapes in (((4, 2), (4,)), (M, (2, 2)))],
     row("la.cholesky(spd(x)) + la.cholesky(spd(x), upper=True)", (2, 3, 3)),
+    row("flat(la.cholesky(x + 3 * np.eye(3, dtype=x.dtype)), la.eigvalsh(x), la.eigvalsh(x, 'U'))", (3, 3)),
+    row("flat(*la.eigh(x), *la.eigh(x, 'U'))", (3, 3)),
     row("flat(la.eigh(sym(x))[0], la.eigh(sym(x), 'U').eigenvectors ** 2, la.eigvalsh(sym(x)))", (2, 3, 3)),
     *[row("flat(*[part ** 2 for part in la.svd(x, full_matrices=False)], la.svdvals(x))", shape)
       for shape in (M, (4, 2), (2, 3, 3))],

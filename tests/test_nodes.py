@@ -13,9 +13,9 @@ import minigrad as mg
 from minigrad.core import Joint, Op, Tensor
 from minigrad.eager.ancestry import ancestors
 from minigrad.eager.interpreter import Eager, current, node_of
+from minigrad.eager.marks import CANCELLED, EXTREME, WATCHED
 from minigrad.eager.routes import all_parents, computed
 from minigrad.eager.sites import location
-from minigrad.eager.stable import WATCHED
 from minigrad.ops import linalg
 
 
@@ -77,11 +77,14 @@ def test_a_joint_may_begin_with_a_result_that_has_no_gradient(make):
         x.assign(2.0)
 
 
+def marks(node):
+    return [bool(mark.of(node)) for mark in (WATCHED, EXTREME, CANCELLED)]
+
+
 def described(root):
     graph = ancestors([node_of(root)], all_parents)
     return sorted(
-        (n.op.name, computed(n).op.name, n.value.tobytes(), n.requires_grad, bool(WATCHED.of(n)), len(n.parents))
-        for n in graph
+        (n.op.name, computed(n).op.name, n.value.tobytes(), n.requires_grad, marks(n), len(n.parents)) for n in graph
     )
 
 

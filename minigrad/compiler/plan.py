@@ -6,13 +6,15 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..core.op import Op, Shape, Value
+from ..eager.ranges import is_within
 from ..graph.expression import COPY, SCATTER_ALL, Step
 from ..graph.rewriting import Builder
 from ..ops.arithmetic import add, square
 from ..ops.axes import REDUCED, Flow
+from ..ops.discrete import greater, less, logical_and, logical_or, not_equal
 from ..ops.parallel import SHORT_DOT
 from ..ops.reductions import summed
-from ..ops.selection import choose
+from ..ops.selection import absolute, choose
 
 
 def _probe(x: Value) -> Value:
@@ -28,9 +30,28 @@ PROBE = Op(
 )
 
 
-def guard(build: Builder, results: list[Step]) -> Step:
-    """One number that is finite only if all the results are, and all the builder's conditions hold."""
+def _range_expansion(x: Value, low: float, high: float) -> Value:
+    size = absolute(x)
+    is_outside = greater(size, high)
+    if low:
+        is_outside = logical_or(is_outside, logical_and(less(size, low), not_equal(x, 0)))
+    return summed(choose(is_outside, math.nan, 0.0), tuple(range(len(x.shape))), False)
+
+
+# 0 if each entry is between two sizes or is 0, and otherwise NaN.
+RANGE_PROBE = Op(
+    "range_probe",
+    lambda x, low, high: np.float64(0 if is_within(x, low, high, or_zero=True) else math.nan),
+    axes=lambda x, low, high: Flow((), [[REDUCED for _ in x.shape]]),
+    expansion=_range_expansion,
+)
+PROBES = (PROBE, RANGE_PROBE)
+
+
+def guard(build: Builder, results: list[Step], ranges: list[tuple[Step, float, float]]) -> Step:
+    """One number that is finite only if all the results are, the builder's conditions hold, and all is in range."""
     suspects = [build(choose, condition, 0.0, math.nan) for condition in build.conditions]
+    suspects += [build(RANGE_PROBE, *limits, like=np.float64(0)) for limits in ranges]
     for result in results:
         result = result.args[0] if result.op is COPY else result
         suspects += result.operands if result.op is SCATTER_ALL else [result]

@@ -14,7 +14,7 @@ from ..ops.parallel import SHORT_DOT
 from ..ops.products import matmul
 from ..ops.reductions import summed
 from ..ops.shapes import broadcast, permuted, reshaped
-from .plan import PROBE, narrow_shapes
+from .plan import PROBE, PROBES, narrow_shapes
 from .rows import ROWS, SCATTERED, SUMMED, Block, Job, Stage, runner, stages
 from .source import Source, indented
 
@@ -123,7 +123,7 @@ class Program:
             return f"{args[0]}.dot({args[0]})"
         if op.joint is not None:
             return f"{self._joint(op.joint, args)}[{op.joint.results.index(op)}]"
-        is_ours = op.is_builtin or op in (COPY, PROBE, SCATTER_ALL)
+        is_ours = op.is_builtin or op in (COPY, *PROBES, SCATTER_ALL)
         return f"{self.source.name(op.ufunc or op.forward, op.name + '_' if is_ours else 'f')}({', '.join(args)})"
 
     def _joint(self, joint: Joint, args: list[str]) -> str:
@@ -141,7 +141,7 @@ class Program:
         borrowed = {
             x
             for step in steps
-            if step.op.kind not in ("elementwise", "reduction", "along") and step.op not in (matmul, PROBE)
+            if step.op.kind not in ("elementwise", "reduction", "along") and step.op not in (matmul, *PROBES)
             for x in step.operands
         }
         owned = (

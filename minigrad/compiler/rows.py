@@ -16,7 +16,7 @@ from ..ops.axes import REDUCED
 from ..ops.parallel import for_each, one_blas_thread
 from ..ops.products import matmul
 from ..ops.reductions import summed
-from .plan import PROBE
+from .plan import PROBES
 
 MIN_BYTES = 3 << 20  # A plan that touches less runs whole.
 _CHUNK_BYTES = 2 << 20  # The least that is worth handing to a thread.
@@ -49,7 +49,7 @@ def _fit(step: Step, count: int, axes: dict[Step, int]) -> Split | None:
     if step.op.views and given[0] is None:
         return None  # A view of a whole value costs nothing as it is.
     split = split_along(step, count, given)
-    if split is not None and split.axis == SUMMED and step.op not in (summed, matmul, PROBE):
+    if split is not None and split.axis == SUMMED and step.op not in (summed, matmul, *PROBES):
         return None
     return split
 

@@ -81,6 +81,7 @@ class Trace(Tracer):
         self.now: dict[Handle, Node] = {}
         self.shadows: dict[Handle, Shadow] = {}
         self.conditions: list[Node] = []
+        self.ranges: dict[Node, tuple[float, float]] = {}  # The sizes between which a stable form is not needed.
         self.entries: list[Entry] = []  # In the ledgers of gradients.
         self.effects: list[Callable[[], object]] = []
         self.number_inputs: set[Node] = set()
@@ -266,6 +267,17 @@ class Trace(Tracer):
         self.conditions.append(self.node_of(condition))
         return True
 
+    def may_leave(self, node: Node, low: float, high: float, or_zero: bool = False) -> bool:
+        return self.varies(node) or super().may_leave(node, low, high, or_zero)
+
+    def is_within(self, node: Node, low: float, high: float) -> bool:
+        return bool(self._uncomputed) and self.varies(node) or super().is_within(node, low, high)
+
+    def assume_within(self, node: Node, low: float, high: float) -> None:
+        if self.varies(node):
+            earlier_low, earlier_high = self.ranges.get(node, (low, high))
+            self.ranges[node] = max(low, earlier_low), min(high, earlier_high)
+
     def after_rule(self, op: Op, g: Value, part: Value) -> Value:
         """An entry that was not selected stays at 0 through the elementwise rules, even where they give NaN."""
         if op.kind != "elementwise" or part is g or not isinstance(g, Handle) or self.node_of(g).op is not gate:
@@ -309,7 +321,8 @@ class Trace(Tracer):
                 steps[node] = build(form.op, *args, like=value, exact=node in exact)
         build.conditions += [steps[node] for node in self.conditions]
         found = build.fresh([steps[node] for node in results])
-        return [*found, guard(build, found)], {node: steps[node] for node in self.inputs if node in steps}
+        ranges = [(steps[node], *limits) for node, limits in self.ranges.items() if node in steps]
+        return [*found, guard(build, found, ranges)], {node: steps[node] for node in self.inputs if node in steps}
 
     def plain_results(self, results: list[Node]) -> set[Node]:
         plain = set(self.arrays)

@@ -51,6 +51,8 @@ class Op:
         self.joint: Joint | None = None
         self.ufunc: np.ufunc | None = None
         self.is_builtin = False
+        self.signed_log: Function | None = None  # The sign and the logarithm of its result...
+        self.takes_logs = slice(0)  # ...from those of these operands, and the values of the others.
 
         self.kind = knowledge.get("kind")
         self.axes = knowledge.get("axes")

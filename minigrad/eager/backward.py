@@ -7,6 +7,7 @@ from ..core.node import Node
 from ..core.op import Value
 from ..ops.base import as_array
 from ..ops.copies import astype
+from ..ops.shapes import stretched
 from .finite import is_finite
 from .handle import Handle
 from .interpreter import current
@@ -39,6 +40,8 @@ def walk_once(rules: Rules, seed: Value) -> dict[Node, Value]:
     for node, g in found.items():
         if type(g) is Private:
             found[node] = g.array()
+        elif g.shape != node.shape:
+            found[node] = stretched(g, node.shape)
     return found
 
 

@@ -3,10 +3,13 @@
 import numpy as np
 
 from ..core.node import Node, leaf
+from .forms import Host
+from .logarithms import SIGNED_LOG, Found, find_signed_log, without_gradient
+from .marks import CANCELLED, EXTREME, MARKS
 from .notes import Note
+from .ranges import RANGES, is_within
 from .routes import ROUTE, Route
 from .snapshots import own
-from .stable import WATCHED
 
 SMALL = 1024  # Entries up to which a history is cheap.
 _LONGEST = 32
@@ -18,29 +21,45 @@ def forget_history(node: Node) -> None:
     ROUTE.remove(node)
 
 
-def shorten_history(node: Node, keeps_small: bool) -> None:
+def _cut_off(host: Host, node: Node) -> Node:
+    """A leaf in place of a node. If the node's value is in trouble, the leaf keeps its signed logarithm."""
+    cut, limits = leaf(node.value), RANGES.get(node.value.dtype)
+    if limits is None or not node.parents:
+        return cut
+    is_marked = node.notes and (EXTREME in node.notes or CANCELLED in node.notes or SIGNED_LOG in node.notes)
+    if is_marked or not is_within(node.value, limits.low, limits.high, or_zero=True):
+        form = find_signed_log(host, node)
+        if form is not None:
+            cut.notes = {SIGNED_LOG: Found(without_gradient(form))}
+    return cut
+
+
+def shorten_history(host: Host, node: Node, keeps_all_ops: bool) -> None:
     """Cut the node off from gradients and from all that is more than a few ops back, or else from everything.
 
-    It keeps a history if a stable form may want it, or with `keeps_small` if all its arrays are small.
+    It keeps a history if it has a mark, or if all its arrays are small and a stable form could look through its op.
     """
-    is_watched = node.notes is not None and WATCHED in node.notes
-    if not is_watched and not (keeps_small and node.op.rules and node.value.size <= SMALL):
+    is_marked = node.notes is not None and not MARKS.isdisjoint(node.notes)
+    is_worth_keeping = node.op.signed_log is not None or keeps_all_ops and node.op.rules
+    if not is_marked and not (is_worth_keeping and node.value.size <= SMALL):
         return forget_history(node)
     args, parents, depth = list(node.args), list(node.parents), 0
     for i, parent in enumerate(parents):
         if parent is None:
             if type(args[i]) is np.ndarray:
                 args[i] = own(args[i])
-        elif args[i].size > SMALL and not is_watched:
+        elif args[i].size > SMALL and not is_marked:
             return forget_history(node)
         elif parent.requires_grad or parent.parents:
             earlier = DEPTH.of(parent) or _LONGEST
             if earlier >= _LONGEST:
-                parents[i] = leaf(args[i])
+                parents[i] = cut = _cut_off(host, parent)
+                if cut.notes:
+                    EXTREME.put(node, True)
             elif earlier > depth:
                 depth = earlier
     if node.notes and (route := ROUTE.of(node)):
-        ROUTE.put(node, Route(route.node, ()))
+        ROUTE.put(node, Route(route.node, (), route.is_identity))
         depth = max(depth, DEPTH.of(route.node) or 0)
     node.args, node.parents = args, parents
     DEPTH.put(node, depth + 1)

@@ -13,7 +13,7 @@ from .conversions import may_convert
 from .handle import Handle
 from .interpreter import current
 from .labels import is_labelled, labelled_leaf
-from .shortcut import REDUCTIONS, quick_unary
+from .shortcut import ALL_AXES, REDUCTIONS, quick_unary
 from .snapshots import freeze
 from .writers import WRITERS, add_at, write_result
 
@@ -81,7 +81,7 @@ def call_function(
             out = keywords.pop("out")
             return write_result(out, function(*args, **keywords))
     if len(args) == 1 and not keywords and function in REDUCTIONS and args[0] is self:
-        result = quick_unary(REDUCTIONS[function], self, (tuple(range(self.ndim)), False), 2)
+        result = quick_unary(REDUCTIONS[function], self, (ALL_AXES[self.ndim], False), 2)
         if result is not None:
             return result
     implementation = NUMPY.get(function)

@@ -14,28 +14,32 @@ import numpy as np
 from ..core.interpreter import Current, Interpreter
 from ..core.node import Node, Parameter, leaf, record
 from ..core.op import Function, Op, Value
+from ..ops.arithmetic import add, divide, multiply, subtract
 from ..ops.copies import compact
 from ..ops.indexing import filled, gather, overwrite, split_key
 from ..ops.parallel import LARGE, by_rows, in_blocks
 from ..ops.products import Sparse
-from . import constants, versions
+from ..ops.short_axes import all_pairs
+from . import constants, stable, versions
 from .finite import all_finite
 from .handle import TAKEN_AGAIN, Handle, View, is_array
 from .labels import LABELS, pass_on_labels
 from .positions import key_of_view
+from .ranges import is_within
 from .running import note_write, running_inputs
 from .sites import callers_site
 from .snapshots import protect
-from .stable import IDENTITIES, ONLY_WATCHED, WATCHED, WATCHES, stable_form
 from .versions import Layout, Version, VersionedNode
 
 _BORROWED = {np.ndarray, Sparse}  # Data that its owner may change.
+_PAIRED = (add, subtract, multiply, divide)
 AnyHandle = TypeVar("AnyHandle", bound=Handle)
 
 
 class Eager(Interpreter):
     has_values = True  # The values of its nodes are the ones that count, and not stand-ins for those of later calls.
-    evaluates_from = LARGE  # The size of operand from which `evaluator` is asked.
+    is_stable = True  # It uses stable forms.
+    evaluates_from = 64  # The size of operand from which `evaluator` is asked.
 
     def __init__(self, records: bool) -> None:
         self.records = records
@@ -43,6 +47,10 @@ class Eager(Interpreter):
     def recording(self, records: bool) -> "Eager":
         """This interpreter, with gradients switched on or off."""
         return RECORDING if records else NO_GRAD
+
+    def on_arrays(self) -> "Eager":
+        """The interpreter for what eager mode does to plain arrays: a backward pass, or an optimizer's step."""
+        return self.recording(False)
 
     # Running an op
 
@@ -53,43 +61,60 @@ class Eager(Interpreter):
 
     def node_for(self, op: Op, operands: Sequence[Value]) -> Node:
         """The core's `record`, with the layers before and after it."""
-        is_watched = has_labels = has_data = False
+        notes: dict[object, object] = {}
+        for operand in operands:
+            if isinstance(operand, Node) and operand.notes:
+                notes |= operand.notes
+        if self.is_stable and (op in stable.ALWAYS_LOOKED_AT or notes and not stable.NOTES.isdisjoint(notes)):
+            node = stable.stable_node(self, op, operands, notes)
+        else:
+            node = self.computed(op, operands)
+        if LABELS in notes:
+            pass_on_labels(node, operands)
+        return self._finish(node)
+
+    def literal(self, op: Op, operands: Sequence[Value], value: Value = None) -> Node:
+        """`node_for`, with no stable form. Its value may be known already."""
+        return self._finish(self.computed(op, operands) if value is None else record(op, operands, lambda *args: value))
+
+    def computed(self, op: Op, operands: Sequence[Value]) -> Node:
         largest = 0
         for operand in operands:
-            if isinstance(operand, Node):
-                if operand.notes:
-                    is_watched = is_watched or WATCHED in operand.notes
-                    has_labels = has_labels or LABELS in operand.notes
-                if operand.value.size > largest:
-                    largest = operand.value.size
-            elif type(operand) in _BORROWED:
-                has_data = True
+            if isinstance(operand, Node) and operand.value.size > largest:
+                largest = operand.value.size
+        return record(op, operands, self.evaluator(op, operands, largest) if largest >= self.evaluates_from else None)
 
-        node = stable_form(self.node_for, op, operands) if is_watched and op in IDENTITIES else None
-        if node is None:
-            forward = self.evaluator(op, operands, largest) if largest >= self.evaluates_from else None
-            node = record(op, operands, forward)
-            if op in WATCHES and WATCHES[op](is_watched, node):
-                node.notes = ONLY_WATCHED
-        if has_labels:
-            pass_on_labels(node, operands)
+    def _finish(self, node: Node) -> Node:
         if not node.requires_grad or not self.records:
             node.requires_grad = False
             self.keep_constant(node)
-        elif has_data:
+        elif None in node.parents and not _BORROWED.isdisjoint(map(type, node.operands)):
             protect(node)
         return node
 
     def evaluator(self, op: Op, operands: Sequence[Value], largest: int) -> Function | None:
         """What computes the op's value, if not its own forward function."""
-        return partial(in_blocks, op.ufunc or op.forward) if by_rows(op, operands) else None
+        if largest >= LARGE and by_rows(op, operands):
+            return partial(in_blocks, op.ufunc or op.forward)
+        if op in _PAIRED and all(isinstance(x, Node | np.ndarray) for x in operands):
+            return partial(all_pairs, op.ufunc, op.forward)
+        return None
 
     def keep_constant(self, node: Node) -> None:
         """Decide how much of its history a node with no gradient keeps."""
-        if node.notes or self.records:
-            constants.shorten_history(node, keeps_small=self.records)
-        else:
-            node.args = node.parents = ()
+        constants.shorten_history(self, node, keeps_all_ops=self.records)
+
+    # What a stable form asks of a value
+
+    def may_leave(self, node: Node, low: float, high: float, or_zero: bool = False) -> bool:
+        """Whether some entry may be outside these sizes, in this call or in one that it stands for."""
+        return not is_within(node.value, low, high, or_zero)
+
+    def is_within(self, node: Node, low: float, high: float) -> bool:
+        return is_within(node.value, low, high)
+
+    def assume_within(self, node: Node, low: float, high: float) -> None:
+        """What follows is right only while each entry is between these sizes, or 0."""
 
     # Tensors and their nodes
 

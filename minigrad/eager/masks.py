@@ -16,6 +16,7 @@ from ..ops.selection import gate
 from .finite import first_non_finite
 from .handle import Handle
 from .interpreter import node_of
+from .marks import EXTREME, SOURCES
 from .non_finite import Fault
 from .rules import Rules
 
@@ -45,6 +46,9 @@ def _reached(step: Node, i: int, live: Array) -> Value:
     reached = np.isnan(rule(dye, out, *map(_tamed, args)))
     if op.kind == "elementwise":
         reached = reached & live
+    if op in SOURCES and op.kind == "elementwise" and (parent := step.parents[i]) and EXTREME.of(parent):
+        # An exponential that has died away outweighs whatever overflowed in its argument.
+        reached = reached & (np.isfinite(args[i]) | ~np.isfinite(step.value))
     return reached & (args[1 - i] != 0) if by_constant else reached
 
 

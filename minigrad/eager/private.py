@@ -8,9 +8,10 @@ import copy
 import numpy as np
 
 from ..core.node import Node
-from ..core.op import Array, Value
+from ..core.op import Array, Shape, Value
 from ..ops.indexing import add_at, filled, gather_rule, written_rule
 from ..ops.reductions import unbroadcast
+from ..ops.shapes import stretched
 
 
 class Private:
@@ -40,9 +41,15 @@ class Private:
 
     def __radd__(self, other: Array) -> "Private":
         if self._array is None:
-            return Private(_own(other)) + self
+            assert self._reader is not None
+            return Private(_own(widened(other, self._reader.args[0].shape))) + self
         self._array += other
         return self
+
+
+def widened(g: Value, shape: Shape) -> Value:
+    """A gradient that may be narrow, in the whole shape of its node."""
+    return g if type(g) is Private or g.shape == shape else stretched(g, shape)
 
 
 def through_write(node: Node, i: int, g: Value) -> Value:

@@ -8,10 +8,13 @@ import numpy as np
 from ..core.node import Node, leaf
 from ..core.op import Op, Value
 from .ancestry import ancestors
+from .logarithms import SIGNED_LOG
+from .marks import MARKS
+from .notes import Note
 from .parameters import parameter_of
 from .routes import ROUTE, all_parents
 from .snapshots import CHECKSUMS
-from .stable import WATCHED
+from .zeros import TAILS
 
 
 def refuse_released(*_: Value) -> NoReturn:
@@ -21,6 +24,7 @@ def refuse_released(*_: Value) -> NoReturn:
     )
 
 
+_OF_THE_GRAPH: list[Note[Value]] = [ROUTE, CHECKSUMS, SIGNED_LOG, TAILS, *MARKS]
 RELEASED = Op("released", lambda: None, refuse_released)
 _GONE = leaf(np.float64(0), requires_grad=True)
 _GONE.serial = sys.maxsize  # No walk stops short of it.
@@ -41,5 +45,5 @@ def release(root: Node) -> None:
         elif node.requires_grad and not outdated.isdisjoint(node.parents):
             outdated.add(node)
             node.op, node.args, node.parents = RELEASED, (), (_GONE,)
-            for note in (ROUTE, WATCHED, CHECKSUMS):
+            for note in _OF_THE_GRAPH if node.notes else ():
                 note.remove(node)

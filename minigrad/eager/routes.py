@@ -1,6 +1,6 @@
 """A node is as typed. Where a stable form gave its value, that form hangs on it as a route for the gradient too."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..core.node import Node
@@ -10,7 +10,8 @@ from .notes import Note
 @dataclass(slots=True)
 class Route:
     node: Node  # It has the same value, computed the stable way.
-    skipped: Sequence[Node]  # The typed nodes that it goes around.
+    skipped: Iterable[Node]  # The typed nodes that it goes around.
+    is_identity: bool = True  # It is the same mathematics at every point, and not a way out of trouble at this one.
 
 
 ROUTE: Note[Route] = Note()
@@ -24,7 +25,13 @@ def computed(node: Node) -> Node:
     return node
 
 
-def skipped_by(node: Node) -> Sequence[Node]:
+def as_identified(node: Node) -> Node:
+    """`computed(node)` if an identity gave that, and otherwise the node as it was typed."""
+    route = ROUTE.of(node)
+    return route.node if route and route.is_identity else node
+
+
+def skipped_by(node: Node) -> Iterable[Node]:
     route = ROUTE.of(node)
     return () if route is None else route.skipped
 

@@ -7,14 +7,14 @@ import numpy as np
 
 from ..core.backward import apply_rule, unbroadcast
 from ..core.node import Node, leaf
-from ..core.op import Value
+from ..core.op import Function, Shape, Value
 from ..ops.arithmetic import add, divide, multiply, power, subtract
 from ..ops.indexing import gather, overwrite
 from ..ops.parallel import LARGE, by_rows, in_blocks
-from ..ops.reductions import total
+from ..ops.reductions import averaged, keep, share_of_mean, summed, total
 from .handle import Handle
 from .interpreter import current
-from .private import Private, through_write
+from .private import Private, through_write, widened
 from .routes import ROUTE, computed
 from .settled import CONVERTED, refuse_converted
 from .snapshots import CHECKSUMS, verify
@@ -22,31 +22,59 @@ from .versions import VersionedNode
 
 _float64, _ndarray = np.float64, np.ndarray
 _ARITHMETIC = {add, subtract, multiply, divide, power}
+_SHARES = {summed: keep, averaged: share_of_mean}  # Their rules, short of stretching the result.
 
 
 def on_arrays(step: Node, i: int, g: Value) -> Value:
-    """The core's `apply_rule`, made quick for scalars, small arrays, single entries and large arrays."""
+    """The core's `apply_rule`, made quick for scalars, small arrays, single entries and large arrays.
+
+    Here a gradient may be *narrow*: it only has to broadcast to its node's shape. That of a sum stays one number on
+    its way through the elementwise ops before it.
+    """
     op = step.op
     args = step.args
     rule = op.rules[i]
     if rule is None:
         return None
-    if op in _ARITHMETIC and (type(g) is _float64 or type(g) is _ndarray and g.size < LARGE):
-        part = rule(g, step.value, args[0], args[1])  # Python makes a call without a star in half the time.
-        return part if type(g) is _float64 or part.shape == args[i].shape else unbroadcast(part, args[i].shape, total)
+    if op in _ARITHMETIC:
+        value: Value = step.value
+        if type(value) is _float64 and type(g) is _float64:
+            return rule(g, value, args[0], args[1])  # Python makes a call without a star in half the time.
+        if type(g) is not Private and value.size < LARGE:
+            part = rule(g, value, args[0], args[1])
+            shape = args[i].shape
+            return part if shape == value.shape else _summed_to(part, value.shape, shape)
     if op is overwrite:
-        return through_write(step, i, g)
+        return through_write(step, i, widened(g, step.shape))
     if type(g) is Private:
         g = g.array()
+    value = step.value
+    if op.kind == "elementwise":
+        part = _in_blocks(step, rule, g) if value.size >= LARGE else rule(g, value, *args)
+        shape = args[i].shape
+        return part if shape == value.shape else _summed_to(part, value.shape, shape)
+    if op in _SHARES and not g.ndim:
+        return _SHARES[op](g, args[0], args[1])
+    if g.shape != value.shape:
+        g = widened(g, value.shape)
     if op is gather:
         return Private(None, g, step)
+    if op in _SHARES:
+        return _SHARES[op](g, args[0], args[1])
     if op.joint:
         return apply_rule(step, i, g)
     if g.size >= LARGE and by_rows(op, args):
-        part = unbroadcast(in_blocks(rule, g, step.value, *args), args[i].shape, total)
-        return Private(part) if part.shape and part is not g and part.base is None else part
-    part = rule(g, step.value, *args)
+        return _in_blocks(step, rule, g)
+    part = rule(g, value, *args)
     return part if part.shape == args[i].shape else unbroadcast(part, args[i].shape, total)
+
+
+def _in_blocks(step: Node, rule: Function, g: Value) -> Value:
+    return in_blocks(rule, g, step.value, *step.args)
+
+
+def _summed_to(part: Value, wide: Shape, shape: Shape) -> Value:
+    return unbroadcast(part if part.shape == wide else widened(part, wide), shape, total)
 
 
 class ReachesOutside(Exception):
@@ -138,5 +166,4 @@ class Rules:
         for i, parent in enumerate(step.parents):
             if parent is not None:
                 args[i] = wrap(parent)
-        out = wrap(self.typed(step))
-        return out._results() if step.op.joint else out, args
+        return wrap(step)._results() if step.op.joint else wrap(self.typed(step)), args

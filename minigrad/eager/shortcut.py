@@ -5,61 +5,66 @@ depends on it: whatever it declines goes the ordinary way, and a test compares t
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
 
 from ..core.node import Node, clock
 from ..core.op import UFUNCS, Function, Op, Value
-from ..ops.arithmetic import subtract
-from ..ops.elementary import log
 from ..ops.parallel import LARGE
 from ..ops.reductions import averaged, summed
 from .broadcasting import check_broadcast, may_be_a_slip
+from .calm import calm_node
 from .constants import DEPTH, SMALL
 from .handle import Handle
 from .interpreter import RECORDING, current
 from .labels import LABELS
-from .routes import ROUTE, Route
 from .sites import callers_site, users_files
 from .snapshots import SMALL_BYTES
-from .stable import IDENTITIES, LOG_OF, LOG_OF_ONE_MINUS, ONLY_WATCHED, WATCHED, WATCHES, stable_form
+from .stable import ALWAYS_LOOKED_AT, NOTES
 
 Operator: TypeAlias = Callable[[Handle, Value], Value]
 
 _new, _frame, _is_switched = object.__new__, sys._getframe, current.entered
 _float64, _ndarray = np.float64, np.ndarray
 _SETTINGS = {int, float, bool, tuple}
-_FIRST_CONSTANT: dict[object, int] = {DEPTH: 1}
+_is_unmarked = (NOTES | {LABELS}).isdisjoint
+_NO_PARENTS = [(None,) * count for count in range(8)]
 REDUCTIONS: dict[object, Op] = {np.sum: summed, np.mean: averaged}
+ALL_AXES = [tuple(range(ndim)) for ndim in range(65)]
 
 
 def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int) -> Value:
     """`op(operand, *settings)`, or None if it declines. The user's code is at least `depth` frames above."""
-    if _is_switched() or op.joint or not op.rules:
+    if _is_switched() or not op.rules:
         return None
     source = operand._node if operand._view is None else RECORDING.node_of(operand)
     x = source.value
-    if x.size >= LARGE or settings and not _SETTINGS.issuperset(map(type, settings)):
+    if x.size >= LARGE and not op.views:
         return None
-    args, parents = ((x, *settings), (source, *[None] * len(settings))) if settings else ((x,), (source,))
-    if source.notes or not source.requires_grad:
-        node = _direct_logarithm(args, parents) if op is log and source.notes is ONLY_WATCHED else None
-        node = node or _with_layers(op, args, parents, source.requires_grad, source.notes)
-        if node is None:
-            return None
+    args: tuple[Value, ...] = (x,)
+    parents: tuple[Node | None, ...] = (source,)
+    if settings:
+        for setting in settings:
+            if type(setting) not in _SETTINGS:
+                return None
+        args += settings
+        parents += _NO_PARENTS[len(settings)]
+    notes = source.notes
+    if op in ALWAYS_LOOKED_AT or op.joint or notes and not _is_unmarked(notes):
+        node = calm_node(op, args, parents, source.requires_grad, notes)
     else:
         node = _new(Node)  # Spelled out, because a call to Node() would be a fifth of the time.
         node.op = op
         node.args = args
         node.parents = parents
         node.value = op.forward(*args)
-        node.requires_grad = True
         node.serial = clock()
         node.parameter = node.notes = None
-        if op in WATCHES and WATCHES[op](False, node):
-            node.notes = ONLY_WATCHED
+        node.requires_grad = source.requires_grad
+        if not node.requires_grad:
+            _keep_constant(node, source, None)
     frame = _frame(depth)
     code = frame.f_code
     node.site = (code, frame.f_lasti) if code.co_filename in users_files else callers_site(frame)
@@ -79,7 +84,7 @@ def quick_function(function: object, otherwise: Function) -> Function:
             if op is not None:
                 result = quick_unary(op, args[0], (), 2)
             elif reduction is not None:
-                result = quick_unary(reduction, args[0], (tuple(range(args[0].ndim)), False), 2)
+                result = quick_unary(reduction, args[0], (ALL_AXES[args[0].ndim], False), 2)
         return otherwise(*args, **keywords) if result is None else result
 
     return otherwise if op is None and reduction is None else quick
@@ -88,7 +93,9 @@ def quick_function(function: object, otherwise: Function) -> Function:
 def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Operator:
     """The binary operator `otherwise`, which applies `op`, with the short cut."""
     forward = op.forward
-    too_large = LARGE if op.kind == "elementwise" else sys.maxsize  # From this size, the op runs in blocks.
+    is_elementwise = op.kind == "elementwise"
+    too_large = LARGE if is_elementwise else sys.maxsize  # From this size, the op runs in blocks.
+    is_looked_at = op in ALWAYS_LOOKED_AT
 
     def operator(self: Handle, other: Value) -> Value:
         if _is_switched():
@@ -96,7 +103,6 @@ def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Oper
         left = self._node if self._view is None else RECORDING.node_of(self)
         x: Value = left.value
         parents: tuple[Node | None, Node | None]
-        node: Node | None
         notes = left.notes
         requires_grad = left.requires_grad
         kind = type(other)
@@ -106,40 +112,44 @@ def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Oper
             args, parents = (x, y), (left, right)
             if right.requires_grad:
                 requires_grad = True
-            if right.notes:
+            if right.notes and right.notes is not notes:
                 notes = notes | right.notes if notes else right.notes
             if type(y) is not _float64:
                 if y.size >= too_large:
                     return otherwise(self, other)
-                if x.ndim != y.ndim and op.kind and x.size < too_large and may_be_a_slip(x.shape, y.shape):
-                    check_broadcast(op, left, right)
+                if is_elementwise and x.shape != y.shape:
+                    if x.size * y.size >= _ALL_PAIRS and x.ndim + y.ndim > 4:
+                        return otherwise(self, other)
+                    if x.ndim != y.ndim and x.size < too_large and may_be_a_slip(x.shape, y.shape):
+                        check_broadcast(op, left, right)
         else:
+            right = None
             if kind is not float and kind is not int and kind is not _float64:
                 if kind is not _ndarray or other.nbytes > SMALL_BYTES or other.dtype.kind not in "fiub":
                     return otherwise(self, other)
-                if op.kind and other.ndim != x.ndim and may_be_a_slip(x.shape, other.shape):
-                    return otherwise(self, other)
+                if is_elementwise and x.shape != other.shape:
+                    if x.size * other.size >= _ALL_PAIRS and x.ndim + other.ndim > 4:
+                        return otherwise(self, other)
+                    if other.ndim != x.ndim and may_be_a_slip(x.shape, other.shape):
+                        return otherwise(self, other)
                 other = other.copy("K")
             args, parents = ((other, x), (None, left)) if reflected else ((x, other), (left, None))
         if type(x) is not _float64 and x.size >= too_large:
             return otherwise(self, other)
 
-        if not requires_grad and not notes and not left.parents and kind in _SETTINGS and x.size <= SMALL:
-            node = Node(op, args, parents, forward(*args), False)  # Such as 1 - y.
-            node.notes = _FIRST_CONSTANT
-        elif not requires_grad or notes and (WATCHED in notes or LABELS in notes):
-            node = _with_layers(op, args, parents, requires_grad, notes)
-            if node is None:
-                return otherwise(self, other)
+        if is_looked_at or notes and not _is_unmarked(notes):
+            node = calm_node(op, args, parents, requires_grad, notes)
         else:
             node = _new(Node)
             node.op = op
             node.args = args
             node.parents = parents
-            node.value = forward(*args)
-            node.requires_grad = True
+            node.value = forward(args[0], args[1])
+            node.requires_grad = requires_grad
             node.serial = clock()
             node.parameter = node.notes = None
+            if not requires_grad:
+                _keep_constant(node, left, right)
         frame = _frame(1)
         code = frame.f_code
         node.site = (code, frame.f_lasti) if code.co_filename in users_files else callers_site(frame)
@@ -151,43 +161,13 @@ def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Oper
     return operator
 
 
-def _with_layers(
-    op: Op,
-    args: Sequence[Value],
-    parents: Sequence[Node | None],
-    requires_grad: bool,
-    notes: dict[object, object] | None,
-) -> Node | None:
-    """The node for a constant, or for operands that have these notes among them."""
-    node, is_watched = None, False
-    if notes:
-        if LABELS in notes:
-            return None
-        is_watched = WATCHED in notes
-    if is_watched and op in IDENTITIES:
-        node = stable_form(RECORDING.node_for, op, [parent or arg for arg, parent in zip(args, parents)])
-    if node is None:
-        node = Node(op, args, parents, op.forward(*args), requires_grad)
-        if op in WATCHES and WATCHES[op](is_watched, node):
-            node.notes = ONLY_WATCHED
-    if not node.requires_grad:
+_ALL_PAIRS = 4096
+_FIRST_CONSTANT: dict[object, int] = {DEPTH: 1}
+
+
+def _keep_constant(node: Node, first: Node, second: Node | None) -> None:
+    """`Eager.keep_constant`, with the answer at hand for such as `1 - y` and `y[t]`."""
+    if second is None and not first.parents and first.value.size <= SMALL and node.value.size <= SMALL:
+        node.notes = _FIRST_CONSTANT
+    else:
         RECORDING.keep_constant(node)
-    return node
-
-
-def _direct_logarithm(args: Sequence[Value], parents: Sequence[Value]) -> Node | None:
-    """The logarithm of a sigmoid or its kin, or of 1 minus one, which needs no search."""
-    inner, table = parents[0], LOG_OF
-    skipped = [inner]
-    if inner.op is subtract and type(inner.args[0]) in (int, float) and inner.args[0] == 1:
-        inner, table = inner.parents[1], LOG_OF_ONE_MINUS
-        skipped.append(inner)
-    op = table.get(inner.op)
-    if op is None or not inner.requires_grad:
-        return None
-    route = Node(op, inner.args, inner.parents, op.forward(*inner.args), True)
-    node = Node(log, args, parents, route.value, True)
-    node.notes = {ROUTE: Route(route, skipped)}
-    if op in WATCHES and WATCHES[op](True, route):
-        WATCHED.put(node, True)
-    return node

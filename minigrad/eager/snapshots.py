@@ -1,7 +1,6 @@
 """A gradient uses the data as it was in the forward pass, whatever its owner does to it afterwards."""
 
 import mmap
-import zlib
 
 import numpy as np
 
@@ -47,7 +46,9 @@ def verify(node: Node) -> None:
 
 
 def checksum(array: Value) -> int:
-    return zlib.crc32(array.ravel("K"))
+    from xxhash import xxh3_64_intdigest
+
+    return xxh3_64_intdigest(array.ravel("K"))
 
 
 def is_frozen(array: Array) -> bool:

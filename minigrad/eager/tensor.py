@@ -175,7 +175,7 @@ class Tensor(ArrayLike):
         if not isinstance(first, Handle):
             deposit(root, seed, differentiate(Rules(root), first))
             return
-        with recording(False):
+        with current.using(interpreter.on_arrays()):
             deposit(root, seed, differentiate(Rules(root), first))
 
     # Copies

@@ -20,8 +20,9 @@ from ..ops.elementary import exp, log, tanh
 from ..ops.indexing import gather, scatter
 from ..ops.linalg import det, inv
 from ..ops.products import matmul
-from ..ops.reductions import averaged, count, kept_shape, summed
+from ..ops.reductions import averaged, count, summed
 from ..ops.shapes import permuted, reshaped
+from ..ops.short_axes import kept_shape
 from .naming import Naming
 from .notation import COMPARISONS, Name, Term, names_in, ndim_of, size
 
@@ -173,8 +174,8 @@ class Algebra:
             return None
         return self.atom(det, (a,), ()) * self.atom(permuted, (self.atom(inv, (a,), shape), (1, 0)), shape)
 
-    def _log1mexp(self, x: Expr, **_: Any) -> Expr:
-        return self.entrywise(log, 1 - self._exp(x))
+    def _difference(self, x: Expr, y: Expr, **_: Any) -> Expr:
+        return x - y
 
     def _expm1(self, x: Expr, **_: Any) -> Expr:
         return self._exp(x) - 1
@@ -454,5 +455,5 @@ _ARITHMETIC: dict[str, Callable[..., Expr]] = {
     "divide": lambda x, y: x / y,
     "negative": lambda x: -x,
     "square": lambda x: x**2,
-    **dict.fromkeys(("positive", "stored", "detach", "astype", "broadcast_to"), lambda x, *_: x),
+    **dict.fromkeys(("positive", "argument", "stored", "detach", "astype", "broadcast_to"), lambda x, *_: x),
 }

@@ -16,7 +16,7 @@ from ..eager.finite import is_finite
 from ..eager.interpreter import current, node_of
 from ..eager.masks import Masked
 from ..eager.names import caller_variables, key_of
-from ..eager.routes import computed, computed_parents, reaching, skipped_by
+from ..eager.routes import as_identified, computed, computed_parents, reaching, skipped_by
 from ..eager.rules import Rules
 from ..eager.tensor import Tensor, wrap
 from ..eager.views import node_for_gradient
@@ -151,9 +151,10 @@ def _simplified(root: Node, target: Node, naming: Naming, loss: str) -> Formula:
 
     def view(node: Node) -> Node:
         # A stable form is shorter, unless it would hide one of the user's names.
-        skipped = skipped_by(node)
-        hides = computed(node).op.name not in ACTIVATIONS and any(n in naming.given for n in skipped)
-        return node if hides or target in skipped else computed(node)
+        form = as_identified(node)
+        skipped = () if form is node else skipped_by(node)
+        hides = form.op.name not in ACTIVATIONS and any(n in naming.given for n in skipped)
+        return node if hides or target in skipped else form
 
     deadline, path = time.monotonic() + MAX_SECONDS, _between(root, target, view)
     layers = _layers(path, view)

@@ -63,7 +63,7 @@ def _shared_exponential(step: Step, new: dict[Step, Symbol]) -> Value:
 def _expanded(build: Builder, step: Step, new: dict[Step, Symbol]) -> Step:
     args = [new[arg] if type(arg) is Step else arg for arg in step.args]
     symbol = _shared_exponential(step, new) if step.op in (exp, expm1) else None
-    is_real = step.dtype.char in "fd" and all(x.dtype == step.dtype for x in step.operands)
+    is_real = step.dtype.char in "fd" and all(x.dtype == step.dtype or not step.op.rules for x in step.operands)
     if symbol is None and step.op.expansion is not None and is_real:
         symbol = step.op.expansion(*args)
     if symbol is not None:

@@ -7,7 +7,7 @@ import numpy as np
 from ..core.node import LEAF
 from ..core.op import Op, Shape, Value
 from ..ops.arithmetic import add, divide, multiply, negative, power, square, subtract
-from ..ops.copies import astype, detach, identity, stored
+from ..ops.copies import argument, astype, detach, identity, stored
 from ..ops.discrete import equal, greater_equal, less
 from ..ops.elementary import sqrt
 from ..ops.indexing import ARRAY, Key, gather, scatter
@@ -92,7 +92,11 @@ class Builder:
         if exact and op is averaged and dtype.char in "fd":
             total = self(summed, self(astype, args[0], dtype), *args[1:], exact=True)
             return self(divide, total, count(args[0].shape, args[1]), exact=True)
-        applies = dtype.char in "fd" or op.kind not in ("elementwise", "reduction") or op in (identity, detach, astype)
+        applies = (
+            dtype.char in "fd"
+            or op.kind not in ("elementwise", "reduction")
+            or op in (identity, argument, detach, astype)
+        )
         rule = _RULES.get(op) if applies and not (exact and op in _REORDERING) else None
         simpler = rule and rule(self, like, *args)
         if type(simpler) is Step and simpler.dtype == dtype and simpler.shape == shape:
@@ -218,7 +222,7 @@ class Builder:
 
 _REORDERING = (multiply, divide, add, subtract, summed, matmul)
 _RULES: dict[Op, Callable[..., Value]] = {
-    **dict.fromkeys((identity, detach, stored, astype, broadcast), Builder._same),
+    **dict.fromkeys((identity, argument, detach, stored, astype, broadcast), Builder._same),
     multiply: Builder._multiply,
     divide: Builder._divide,
     add: Builder._add,

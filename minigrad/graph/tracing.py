@@ -24,7 +24,12 @@ class Tracer(Eager):
 
     def recording(self, records: bool) -> Self:
         twin = copy.copy(self)  # It shares the lists and dicts, which are all that changes.
-        twin.records = records
+        twin.records, twin.is_stable = records, True
+        return twin
+
+    def on_arrays(self) -> Self:
+        twin = self.recording(False)
+        twin.is_stable = False
         return twin
 
     def evaluator(self, op: Op, operands: Sequence[Value], largest: int) -> Function | None:

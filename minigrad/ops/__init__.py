@@ -9,6 +9,7 @@ from . import (  # noqa: F401
     indexing,
     joining,
     linalg,
+    logarithms,
     products,
     reductions,
     selection,

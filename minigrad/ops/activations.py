@@ -4,11 +4,14 @@ import math
 
 import numpy as np
 
-from ..core.op import NUMPY, Op, Shape, Value, define, ufunc
+from ..core.op import NUMPY, Joint, Op, Shape, Value, define, ufunc
+from .arithmetic import subtract
+from .base import is_recorded
 from .copies import astype
 from .discrete import equal, greater
 from .elementary import LN2, exp, log1p
-from .reductions import carried_back, keep, largest, summed, total
+from .near_one import ROUGH, mended
+from .reductions import keep, largest, summed, total
 from .selection import absolute, choose, maximum, minimum
 
 _SMALL = 64  # Below this size, the number of NumPy calls matters more than their speed per entry.
@@ -46,10 +49,15 @@ def logistic_expansion(x: Value, is_positive: Value) -> Value:
     return choose(is_positive, top, decay * top)
 
 
+def _complement(x: Value, out: Value) -> Value:
+    """1 - sigmoid(x), given sigmoid(x)."""
+    return sigmoid(-x) if is_recorded(x) else mended(1 - out, lambda x: _sigmoid(-x), x)
+
+
 sigmoid: Op = define(
     "sigmoid",
     _sigmoid,
-    lambda g, out, x: g * out * sigmoid(-x),
+    lambda g, out, x: g * out * _complement(x, out),
     kind="elementwise",
     expansion=lambda x: logistic_expansion(x, greater(x, 0)),
     symbol="σ",
@@ -84,59 +92,89 @@ log1m_sigmoid = define(
     kind="elementwise",
     expansion=lambda x: -softplus(x),
 )
+
+
+@np.errstate(invalid="ignore")
+def _difference(x: Value, y: Value) -> Value:
+    gap = np.subtract(x, y)
+    return np.where(x == y, 0, gap)[()] if math.isnan(np.vdot(gap, gap)) else gap
+
+
+# x - y for two logarithms. Those of two zeros differ by 0, and not by NaN.
+difference = define(
+    "difference",
+    _difference,
+    *subtract.rules,
+    kind="elementwise",
+    expansion=lambda x, y: choose(equal(x, y), 0.0, x - y),
+)
 logaddexp = ufunc(
     np.logaddexp,
-    lambda g, out, x, y: g * sigmoid(x - y),
-    lambda g, out, x, y: g * sigmoid(y - x),
-    expansion=lambda x, y: maximum(x, y) + softplus_tail(x - y),
+    lambda g, out, x, y: g * sigmoid(difference(x, y)),
+    lambda g, out, x, y: g * sigmoid(difference(y, x)),
+    expansion=lambda x, y: maximum(x, y) + softplus_tail(difference(x, y)),
 )
 NUMPY[np.logaddexp2] = lambda x, y: logaddexp(x * LN2, y * LN2) / LN2
 
 
 def _softmax(x: Value, axis: Shape) -> Value:
-    weights = np.exp(x - largest.forward(x, axis, True))
-    weights /= total(weights, axis, True)
+    weights = x - largest.forward(x, axis, True)
+    weights = np.exp(weights, weights) if weights.ndim else np.exp(weights)
+    weights /= summed.forward(weights, axis, True)
     return weights
 
 
-def _log_total(shifted: Value, axis: Shape) -> Value:
-    """log(sum(exp(shifted))), where the largest entry is 0.
+def _log_total(weights: Value, totals: Value, axis: Shape) -> Value:
+    """log(totals), for weights of which the largest is 1.
 
-    That entry's 1 is kept out of the sum, or it would swallow the others in a confident prediction.
+    In a confident prediction that 1 would swallow the others, so there it is kept out of the sum.
     """
-    top = shifted == 0
-    others = np.exp(shifted)
-    others -= top
-    rest = total(others, axis, True)
-    if np.count_nonzero(top) != rest.size or math.isnan(np.vdot(rest, rest)):
-        rest += summed.forward(top, axis, True) - 1
-    return np.log1p(rest)
+    if not totals.size or totals.item(totals.argmin()) > 1 + ROUGH.get(totals.dtype.char, 1.0):
+        return np.log(totals)
+    ones = np.floor(weights)
+    return np.log1p(summed.forward(weights - ones, axis, True) + (summed.forward(ones, axis, True) - 1))
 
 
 def _log_softmax(x: Value, axis: Shape) -> Value:
     shifted = x - largest.forward(x, axis, True)
-    shifted -= _log_total(shifted, axis)
+    weights = np.exp(shifted)
+    shifted -= _log_total(weights, summed.forward(weights, axis, True), axis)
     return shifted
 
 
-@np.errstate(invalid="ignore")
-def _logsumexp(x: Value, axis: Shape, keepdims: bool) -> Value:
+def _logsumexp(x: Value, axis: Shape, keepdims: bool) -> tuple[Value, Value, Value]:
+    """The result, and the softmax's numerators and denominators."""
     top = largest.forward(x, axis, True)
-    out = np.where(np.isinf(top), top, top + _log_total(x - top, axis))
-    return out if keepdims else out.squeeze(axis)[()]
+    weights = x - top if np.isfinite(top).all() else _difference(x, top)
+    weights = np.exp(weights, weights) if weights.ndim else np.exp(weights)
+    totals = summed.forward(weights, axis, True)
+    out = top + np.log(totals)
+    if out.size and not abs(out).min() > ROUGH.get(out.dtype.char, 1.0):
+        out = top + _log_total(weights, totals, axis)
+    return out if keepdims else out.squeeze(axis)[()], weights, totals
+
+
+def _logsumexp_rule(g: Value, results: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
+    """g times the softmax, which the forward pass has left as a fraction."""
+    out, weights, totals = results
+    if is_recorded(x):
+        weights, totals = softmax(choose(equal(keep(out, x, axis), -math.inf), 0.0, x), axis), 1
+    return keep(g, x, axis) / totals * weights
 
 
 def _log_softmax_rule(g: Value, out: Value, x: Value, axis: Shape) -> Value:
     # g - softmax * sum(g), arranged so that nothing cancels where the softmax is nearly 1.
-    return np.exp(out) * (g - total(g, axis, True)) - g * np.expm1(out)
+    shares = np.exp(out)
+    others = -np.expm1(out) if is_recorded(out) else mended(1 - shares, lambda out: -np.expm1(out), out)
+    return shares * (g - total(g, axis, True)) + g * others
 
 
 class _Shifted:
     """What the expansions of the softmax family share."""
 
-    def __init__(self, x: Value, axis: Shape) -> None:
+    def __init__(self, x: Value, axis: Shape, minus: Op = subtract) -> None:
         self.top = largest(x, axis, True)
-        self.shifted = x - self.top
+        self.shifted = minus(x, self.top)
         self.is_top = equal(self.shifted, 0)
         ties = summed(astype(self.is_top, x.dtype), axis, True) - 1.0
         self.others = summed(choose(self.is_top, 0.0, exp(self.shifted)), axis, True) + ties  # All but the top's 1.
@@ -173,21 +211,14 @@ log_softmax = define(
 )
 logsumexp = define(
     "logsumexp",
-    _logsumexp,
-    lambda g, out, x, axis, _: keep(g, x, axis) * softmax(x, axis),
+    lambda x, axis, keepdims: _logsumexp(x, axis, keepdims)[0],
+    _logsumexp_rule,
     kind="reduction",
-    expansion=lambda x, axis, keepdims: _Shifted(x, axis).logsumexp(),
+    expansion=lambda x, axis, keepdims: _Shifted(x, axis, difference).logsumexp(),
 )
-logcumsumexp = define(
-    "logcumsumexp",
-    lambda x: np.logaddexp.accumulate(x, -1),
-    lambda g, out, x: np.exp(x - out) * carried_back(g, np.exp(out[..., :-1] - out[..., 1:])),
+Joint(
+    _logsumexp,
+    logsumexp,
+    Op("weights", lambda *args: _logsumexp(*args)[1]),
+    Op("totals", lambda *args: _logsumexp(*args)[2]),
 )
-
-
-@np.errstate(divide="ignore")
-def _log1mexp(x: Value) -> Value:
-    return np.where(x > -LN2, np.log(-np.expm1(x)), np.log1p(-np.exp(x)))[()]
-
-
-log1mexp = define("log1mexp", _log1mexp, lambda g, out, x: -g * np.exp(x - out), kind="elementwise")

@@ -7,7 +7,7 @@ import operator
 
 import numpy as np
 
-from ..core.op import NUMPY, Value, ufunc
+from ..core.op import NUMPY, Op, Value, ufunc
 
 add = ufunc(
     np.add,
@@ -40,7 +40,7 @@ divide = ufunc(
     scalar="{0} / {1}",
 )
 negative = ufunc(np.negative, lambda g, out, x: -g, forward=operator.neg)
-square = ufunc(np.square, lambda g, out, x: 2 * (g * x))
+square = ufunc(np.square, lambda g, out, x: 2 * g * x)
 remainder = ufunc(np.remainder, lambda g, out, x, y: g, lambda g, out, x, y: -g * np.floor_divide(x, y))
 fmod = ufunc(np.fmod, lambda g, out, x, y: g, lambda g, out, x, y: -g * np.rint((x - out) / y))
 
@@ -50,8 +50,8 @@ def _base_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
         # 0 ** 0 has slope 0, which y * x ** (y - 1) would turn into 0 * inf.
         return g * y * x ** (y - 1.0 + ((x == 0) & (y == 0)))
     if y == 2:
-        return g * (y * x)
-    return g * (y * x ** (y - 1 if y else 0))
+        return g * y * x
+    return g * y * power(x, y - 1 if y else 0)
 
 
 def _exponent_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
@@ -59,7 +59,20 @@ def _exponent_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
     return g * out * (float(logarithm) if isinstance(x, int | float) else logarithm)
 
 
-power = ufunc(np.power, _base_rule, _exponent_rule, forward=operator.pow, scalar="{0} ** {1}")
+def _power(x: Value, y: Value) -> Value:
+    """For a large array and a small exponent, a few multiplications are several times as quick as NumPy's power."""
+    is_large = type(x) is np.ndarray and x.size >= 1024 and x.dtype.char in "fd"
+    if not is_large or type(y) not in (int, float) or y in (-1, 0, 0.5, 1, 2) or abs(y) > 14 or 2 * y % 1:
+        return x**y
+    if y < 0:
+        with np.errstate(over="ignore"):
+            return 1 / _power(x, -y)
+    if y % 1:
+        return np.sqrt(x) * (x if y == 1.5 else _power(x, y - 0.5))
+    return _power(x, y - 1) * x if y % 2 else _power(x, y // 2) ** 2
+
+
+power: Op = ufunc(np.power, _base_rule, _exponent_rule, forward=_power, scalar="{0} ** {1}")
 power.ufunc = None  # The operator knows quicker ways: x ** 2 is x * x.
 
 NUMPY[np.reciprocal] = lambda x: 1.0 / x

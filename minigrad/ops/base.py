@@ -21,6 +21,11 @@ def implements(*functions: object) -> Callable[[F], F]:
     return register
 
 
+def is_recorded(operand: Value) -> bool:
+    """Whether a rule is running on tensors. On plain arrays it may take a quicker way to the same number."""
+    return isinstance(operand, Handle)
+
+
 def holds_tensor(data: object) -> bool:
     if isinstance(data, list | tuple):
         return any(holds_tensor(item) for item in data if not isinstance(item, float | int))

@@ -29,6 +29,8 @@ def _stored(x: Array, order: Shape) -> Array:
 
 identity = ufunc(np.positive, lambda g, out, x: g, forward=compact)
 identity.ufunc = None
+# An argument of a function that is being differentiated. No stable form looks through it.
+argument = define("argument", compact, *identity.rules, kind="elementwise")
 stored = define("stored", _stored, lambda g, out, x, order: g, axes=lambda x, order: broadcast_flow(x.shape, x))
 detach = define("detach", compact, kind="elementwise")
 astype: Op = define(

@@ -1,33 +1,34 @@
 """Exponentials, logarithms, roots, and the circular and hyperbolic functions."""
 
 import math
-from typing import Unpack
 
 import numpy as np
 
-from ..core.op import NUMPY, Function, Knowledge, Op, Value, define, ufunc
+from ..core.op import NUMPY, Op, Value, define, ufunc
 from .arithmetic import square
-from .base import implements
-from .selection import absolute
+from .base import implements, is_recorded
+from .near_one import mended
+from .selection import absolute, gate
 
 LN2, LN10 = math.log(2), math.log(10)
-
-
-def _logarithm(function: np.ufunc, rule: Function, **knowledge: Unpack[Knowledge]) -> Op:
-    # log(0) is exactly -inf, and is often multiplied by a constant 0 or left unselected: nothing to warn of.
-    op = ufunc(function, rule, forward=np.errstate(divide="ignore")(lambda x: function(x)), **knowledge)
-    op.ufunc = None
-    return op
 
 
 exp = ufunc(np.exp, lambda g, out, x: g * out, scalar="exp(np.float64({0}))", latex=r"\exp ")
 exp2 = ufunc(np.exp2, lambda g, out, x: g * out * LN2)
 expm1 = ufunc(np.expm1, lambda g, out, x: g * np.exp(x), scalar="expm1(np.float64({0}))")
-log = _logarithm(np.log, lambda g, out, x: g / x, scalar="log(np.float64({0}))", latex=r"\log ")
-log2 = _logarithm(np.log2, lambda g, out, x: g / (x * LN2), scalar="np.log2({0})")
-log10 = _logarithm(np.log10, lambda g, out, x: g / (x * LN10), scalar="np.log10({0})")
-log1p = _logarithm(np.log1p, lambda g, out, x: g / (1 + x), scalar="log1p(np.float64({0}))")
+log = ufunc(np.log, lambda g, out, x: g / x, scalar="log(np.float64({0}))", latex=r"\log ")
+log2 = ufunc(np.log2, lambda g, out, x: g / (x * LN2), scalar="np.log2({0})")
+log10 = ufunc(np.log10, lambda g, out, x: g / (x * LN10), scalar="np.log10({0})")
+log1p = ufunc(np.log1p, lambda g, out, x: g / (1 + x), scalar="log1p(np.float64({0}))")
 sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out), scalar="np.sqrt({0})")
+# The root of a sum of squares. Like a norm, it has slope 0 at 0.
+root_of_squares = define(
+    "root_of_squares",
+    np.sqrt,
+    lambda g, out, x: gate(g / (2 * out + (out == 0)), out != 0),
+    kind="elementwise",
+    scalar="np.sqrt({0})",
+)
 cbrt = ufunc(np.cbrt, lambda g, out, x: g / (3 * out**2))
 
 sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x), scalar="np.sin({0})", latex=r"\sin ")
@@ -47,7 +48,11 @@ hypot = ufunc(
 
 sinh = ufunc(np.sinh, lambda g, out, x: g * np.cosh(x), scalar="np.sinh({0})")
 cosh = ufunc(np.cosh, lambda g, out, x: g * np.sinh(x), scalar="np.cosh({0})")
-tanh = ufunc(np.tanh, lambda g, out, x: g * sech2(x), scalar="tanh(np.float64({0}))", latex=r"\tanh ")
+tanh = ufunc(np.tanh, lambda g, out, x: g * _tanh_slope(x, out), scalar="tanh(np.float64({0}))", latex=r"\tanh ")
+
+
+def _tanh_slope(x: Value, out: Value) -> Value:
+    return sech2(x) if is_recorded(x) else mended(1 - out * out, sech2, x)
 
 
 def _sech2_expansion(x: Value) -> Value:

@@ -1,18 +1,23 @@
 """Linear algebra, on one matrix or a stack of them."""
 
 import math
+import threading
+import weakref
 from collections import namedtuple
 from contextlib import suppress
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..core.op import NUMPY, Joint, Op, Value, define
+from ..core.op import NUMPY, Function, Joint, Op, Value, define
 from .base import as_array, implements, scalar_if_0d
+from .copies import detach
 from .indexing import ARRAY, gather, scatter
-from .reductions import axes_of, euclidean_norm, kept_shape
+from .reductions import axes_of, euclidean_norm
 from .selection import gate
+from .short_axes import kept_shape
+from .triangles import solve_quickly
 
 EighResult = namedtuple("EighResult", "eigenvalues eigenvectors")
 SlogdetResult = namedtuple("SlogdetResult", "sign logabsdet")
@@ -30,8 +35,24 @@ def _scale(g: Value) -> Value:
 
 
 inv = NUMPY[np.linalg.inv] = define("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
+_latest = threading.local()
+
+
+def _pulled_back(g: Value, a: Value) -> Value:
+    """solve(a.mT, g). Both rules need it, one right after the other, so the latest is kept while `g` lives."""
+    if type(g) is not np.ndarray:
+        return solved(a.mT, g)
+    known_g, known_a, result = getattr(_latest, "solution", (None, None, None))
+    if known_g and known_a and known_g() is g and known_a() is a:
+        _latest.solution = None, None, None
+        return result
+    result = solved(a.mT, g)
+    _latest.solution = weakref.ref(g), weakref.ref(a), result
+    return result
+
+
 solved: Op = define(
-    "solve", np.linalg.solve, lambda g, out, a, b: -solved(a.mT, g) @ out.mT, lambda g, out, a, b: solved(a.mT, g)
+    "solve", solve_quickly, lambda g, out, a, b: -_pulled_back(g, a) @ out.mT, lambda g, out, a, b: _pulled_back(g, a)
 )
 
 
@@ -94,39 +115,51 @@ def pinv(a: Value, rcond: Value = None, *, rtol: Value = None) -> Value:
 @implements(np.linalg.lstsq)
 def lstsq(a: Value, b: Value, rcond: float | None = None) -> tuple[Value, ...]:
     a, b = as_array(a), as_array(b)
-    cutoff = np.finfo(np.result_type(a.dtype, 1.0)).eps * max(a.shape) if rcond is None else rcond
+    eps = float(np.finfo(np.result_type(a.dtype, 1.0)).eps)
+    cutoff = eps * max(a.shape) if rcond is None else rcond if 0 <= rcond < 1 else eps / 2  # As LAPACK reads it.
     x, s = pinv(a, cutoff) @ b, singular_values(a)
     rank = np.count_nonzero(s > cutoff * s[:1])
     residuals = np.atleast_1d(((a @ x - b) ** 2).sum(0))
     return x, residuals if a.shape[0] > a.shape[1] and rank == a.shape[1] else residuals[:0], rank, s
 
 
-def _symmetric(g: Value) -> Value:
-    """NumPy reads one triangle of a symmetric matrix; the gradient is shared between the two."""
-    return (g + g.mT) / 2
+def _from_lower_triangle(g: Value) -> Value:
+    """NumPy reads the lower triangle of a symmetric matrix, so each entry below the diagonal counts twice."""
+    return (g + g.mT) * _lower_weights(g.shape[-1], g.dtype)
+
+
+@lru_cache(8)
+def _lower_weights(n: int, dtype: np.dtype[np.generic]) -> Value:
+    """1 below the diagonal, 1/2 on it and 0 above."""
+    return (np.tri(n, k=-1) + np.eye(n) / 2).astype(dtype)
 
 
 def _cholesky_rule(g: Value, out: Value, a: Value) -> Value:
-    inner = out.mT @ g
-    inner = np.tril(inner) - inner * _eye(out) / 2
-    return _symmetric(solved(out.mT, solved(out.mT, inner).mT))
+    inner = (out.mT @ g) * _lower_weights(out.shape[-1], out.dtype)
+    return _from_lower_triangle(solved(out.mT, solved(out.mT, inner).mT))
 
 
 def _over_gaps(inner: Value, values: Value, used: Value) -> Value:
-    """inner[i, j] / (values[j] - values[i]) off the diagonal. Equal values matter only if their vectors do."""
+    """inner[i, j] / (values[j] - values[i]) off the diagonal. Equal values matter only if their vectors do.
+
+    A gap that is no more than the rounding of the values is none: the vectors on either side of it are arbitrary.
+    """
     gaps = values[..., None, :] - values[..., :, None]
-    counts = ~np.eye(values.shape[-1], dtype=bool) & ((gaps != 0) | used[..., None, :])
-    return gate(inner / np.where(counts, gaps, 1), counts)
+    n = values.shape[-1]
+    rounding = 8 * n * np.finfo(values.dtype).eps * np.max(abs(detach(values)), -1, keepdims=True, initial=0)
+    is_real = abs(detach(gaps)) > rounding[..., None]
+    counts = ~np.eye(n, dtype=bool) & (is_real | used[..., None, :])
+    return gate(inner / np.where(counts, gate(gaps, is_real), 1), counts)
 
 
 def _eigenvalue_rule(g: Value, results: Value, a: Value) -> Value:
     _, vectors = results
-    return (vectors * g[..., None, :]) @ vectors.mT
+    return _from_lower_triangle((vectors * g[..., None, :]) @ vectors.mT)
 
 
 def _eigenvector_rule(g: Value, results: Value, a: Value) -> Value:
     values, vectors = results
-    return _symmetric(vectors @ _over_gaps(vectors.mT @ g, values, np.any(g != 0, axis=-2)) @ vectors.mT)
+    return _from_lower_triangle(vectors @ _over_gaps(vectors.mT @ g, values, np.any(g != 0, axis=-2)) @ vectors.mT)
 
 
 lower_root = define("cholesky", np.linalg.cholesky, _cholesky_rule)
@@ -135,19 +168,37 @@ eigensystem = Joint(
     define("eigenvalues", lambda a: np.linalg.eigh(a)[0], _eigenvalue_rule),
     define("eigenvectors", lambda a: np.linalg.eigh(a)[1], _eigenvector_rule),
 )
-# The values alone take less than half the time, so their vectors wait until a gradient asks for them.
-eigenvalues = define("eigvalsh", np.linalg.eigvalsh, lambda g, out, a: _eigenvalue_rule(g, eigensystem(a), a))
+eigenvalues = define("eigvalsh", np.linalg.eigvalsh)  # For a constant, in less than half the time.
 NUMPY[np.linalg.cholesky] = lambda a, upper=False: lower_root(a.mT).mT if upper else lower_root(a)
+
+
+def _upper(rule: Function) -> Function:
+    return lambda g, results, a: rule(g, results, a).mT
+
+
+# Not `eigensystem` of the transpose, whose vectors may have other signs.
+upper_eigensystem = Joint(
+    lambda a: np.linalg.eigh(a, "U"),
+    define("upper_eigenvalues", lambda a: np.linalg.eigh(a, "U")[0], _upper(_eigenvalue_rule)),
+    define("upper_eigenvectors", lambda a: np.linalg.eigh(a, "U")[1], _upper(_eigenvector_rule)),
+)
+
+
+def _is_upper(UPLO: str) -> bool:
+    if UPLO.upper() not in ("L", "U"):
+        raise ValueError(f"UPLO must be 'L' or 'U', not {UPLO!r}")
+    return UPLO.upper() == "U"
 
 
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: Value, UPLO: str = "L") -> Value:
-    return eigenvalues(a.mT if UPLO.upper() == "U" else a)
+    a = a.mT if _is_upper(UPLO) else a
+    return eigensystem(a)[0] if getattr(a, "requires_grad", False) else eigenvalues(a)
 
 
 @implements(np.linalg.eigh)
 def eigh(a: Value, UPLO: str = "L") -> Value:
-    return EighResult(*eigensystem(a.mT if UPLO.upper() == "U" else a))
+    return EighResult(*(upper_eigensystem(a) if _is_upper(UPLO) else eigensystem(a)))
 
 
 def _thin_svd(a: Value) -> Value:

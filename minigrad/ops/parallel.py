@@ -19,14 +19,16 @@ SHORT_DOT = 8192  # For a longer dot product BLAS starts its threads, which then
 _BLOCK = 1 << 15
 _KEPT_BYTES = 160 << 20
 
+# Once glibc has seen a block this large freed, it stops handing temporaries back to the system, from which they return
+# a page at a time. No page of this one is touched.
+np.empty(31 << 20, np.uint8)
+
 
 @cache
 def _pool(process: int) -> Any:
     """Threads do not survive a fork, so each process has its own."""
     from concurrent.futures import ThreadPoolExecutor
 
-    # Once glibc has seen a block this large freed, it stops handing each block's temporaries back to the system.
-    np.empty(30 << 20, np.uint8)
     return ThreadPoolExecutor(max(CORES - 1, 1), "minigrad")
 
 

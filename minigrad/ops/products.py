@@ -23,6 +23,8 @@ def _matmul(x: Value, y: Value) -> Value:
         if x.size >= 16 * LARGE and x.ndim == 2 >= y.ndim > 0 and x.shape[1] == len(y):  # noqa: SIM102
             if min(x.shape) * (y.size // len(y)) <= 4096 and max(x.shape) >= 64 * min(x.shape):
                 return tall_product(x, y)
+        if x.ndim > 2 and y.ndim in (1, 2) and x.flags.c_contiguous and x.size:  # One product, not one a matrix.
+            return _matmul(x.reshape(-1, x.shape[-1]), y).reshape(x.shape[:-1] + y.shape[1:])
         return x @ y
     except (ValueError, AttributeError):
         raise ValueError(

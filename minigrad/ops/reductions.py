@@ -1,21 +1,20 @@
 """Sums, products and extremes along axes. In the ops, `axis` is a sorted tuple."""
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import backward
-from ..core.op import NUMPY, Array, Function, Op, Shape, Value, define
+from ..core.op import NUMPY, Function, Op, Shape, Value, define
 from .arithmetic import square
 from .base import as_array, implements
 from .copies import astype
 from .elementary import sqrt
 from .selection import gate
 from .shapes import reshaped, stretched
-
-_NARROW = 32  # NumPy reduces a last axis this short one row at a time, several times slower than it could.
+from .short_axes import extreme_along, kept_shape, sum_along, sum_in_any_order
 
 
 def axes_of(axis: Value, ndim: int) -> Shape:
@@ -24,11 +23,6 @@ def axes_of(axis: Value, ndim: int) -> Shape:
     if type(axis) is int:
         return () if ndim == 0 and axis in (0, -1) else (normalize_axis_index(axis, ndim),)
     return tuple(sorted(normalize_axis_tuple(axis, ndim)))
-
-
-@lru_cache(1024)
-def kept_shape(shape: Shape, axis: Shape) -> Shape:
-    return tuple(1 if i in axis else n for i, n in enumerate(shape))
 
 
 @lru_cache(1024)
@@ -43,52 +37,24 @@ def keep(reduced: Value, x: Value, axis: Shape) -> Value:
     return reshaped(reduced, kept_shape(x.shape, axis))
 
 
-def _sum(x: Value, axis: Shape, keepdims: Value) -> Value:
-    if x.ndim == 2 and len(axis) == 1 and len(x) > 256 and 1 < x.shape[1] <= _NARROW and x.dtype.char in "fd":
-        sums = np.einsum("ij->i" if axis[0] else "ij->j", x)
-        return sums.reshape(kept_shape(x.shape, axis)) if keepdims else sums
-    return np.add.reduce(x, axis, keepdims=keepdims)
-
-
 def total(x: Value, axis: Shape, keepdims: bool) -> Value:
-    """`summed`, where the order of the additions is ours to choose. For a small matrix, a product is quicker."""
-    if type(x) is not np.ndarray:
-        return summed(x, axis, keepdims)
-    ones = _ones(x.shape, axis, keepdims, x.dtype)
-    if ones is None:
-        return _sum(x, axis, keepdims)
-    return x.dot(ones) if axis[0] else ones.dot(x)
-
-
-@lru_cache(256)
-def _ones(shape: Shape, axis: Shape, keepdims: bool, dtype: np.dtype[np.generic]) -> Array | None:
-    if math.prod(shape) > 4096 or dtype.char not in "fd" or len(axis) != 1 or len(shape) > 2:
-        return None
-    ones = np.ones(shape[axis[0]], dtype)
-    if not keepdims:
-        return ones
-    return ones[:, None] if axis[0] else ones[None]
+    """`summed`, where the order of the additions is ours to choose."""
+    return sum_in_any_order(x, axis, keepdims) if type(x) is np.ndarray else summed(x, axis, keepdims)
 
 
 def _mean(x: Value, axis: Shape, keepdims: bool) -> Value:
     if x.dtype.char not in "fd":
         return np.mean(x, axis, keepdims=keepdims)
-    return _sum(x, axis, keepdims) / count(x.shape, axis)
+    return sum_along(x, axis, keepdims) / count(x.shape, axis)
 
 
-def _extreme(pick: np.ufunc) -> Function:
-    def forward(x: Value, axis: Shape, keepdims: bool) -> Value:
-        if axis == (1,) and x.ndim == 2 and len(x) > 32 and x.shape[1] <= _NARROW:
-            best = pick.reduce(np.ascontiguousarray(x.T))
-            return best[:, None] if keepdims else best
-        return pick.reduce(x, axis, keepdims=keepdims)
-
-    return forward
+def share_of_mean(g: Value, x: Value, axis: Shape) -> Value:
+    return keep(g / count(x.shape, axis), x, axis)
 
 
 def _extreme_rule(g: Value, out: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
     chosen = x == keep(out, x, axis)
-    return gate(keep(g, x, axis) / summed(astype(chosen, g.dtype), axis, True), chosen)
+    return gate(keep(g, x, axis) / total(astype(chosen, g.dtype), axis, True), chosen)
 
 
 def _prod_rule(g: Value, out: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
@@ -114,21 +80,21 @@ def carried_back(g: Value, carry: Value) -> Value:
     return g
 
 
-summed = define("sum", _sum, lambda g, out, x, axis, _: stretched(keep(g, x, axis), x.shape), kind="reduction")
+summed = define("sum", sum_along, lambda g, out, x, axis, _: stretched(keep(g, x, axis), x.shape), kind="reduction")
 averaged = define(
     "mean",
     _mean,
-    lambda g, out, x, axis, _: stretched(keep(g, x, axis) / count(x.shape, axis), x.shape),
+    lambda g, out, x, axis, _: stretched(share_of_mean(g, x, axis), x.shape),
     kind="reduction",
 )
-largest = define("max", _extreme(np.maximum), _extreme_rule, kind="reduction")
-smallest = define("min", _extreme(np.minimum), _extreme_rule, kind="reduction")
+largest = define("max", partial(extreme_along, np.maximum), _extreme_rule, kind="reduction")
+smallest = define("min", partial(extreme_along, np.minimum), _extreme_rule, kind="reduction")
 product = define(
     "prod", lambda x, axis, keepdims: np.multiply.reduce(x, axis, keepdims=keepdims), _prod_rule, kind="reduction"
 )
 euclidean_norm = define(
     "norm",
-    lambda x, axis, keepdims: np.sqrt(_sum(x * x, axis, keepdims)),
+    lambda x, axis, keepdims: np.sqrt(sum_along(x * x, axis, keepdims)),
     lambda g, out, x, axis, _: keep(g / (out + (out == 0)), x, axis) * x,
     kind="reduction",
     expansion=lambda x, axis, keepdims: sqrt(summed(square(x), axis, keepdims)),

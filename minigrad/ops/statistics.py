@@ -6,7 +6,8 @@ import numpy as np
 
 from ..core.op import NUMPY, Shape, Value, define
 from .base import as_array, implements, scalar_if_0d
-from .reductions import averaged, axes_of, count, euclidean_norm, kept_shape, largest
+from .reductions import averaged, axes_of, count, euclidean_norm, largest
+from .short_axes import kept_shape
 
 
 def _centred(x: Value, axis: Shape) -> Value:

@@ -94,6 +94,12 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each parameter that has a new gradient. If a gradient is not finite, raise and change nothing."""
+        if current.get().has_values:
+            return self._step()
+        with current.using(current.get().on_arrays()):
+            return self._step()
+
+    def _step(self) -> None:
         interpreter, parameters = current.get(), _parameters(self.params)
         company = frozenset([parameter.ledger for parameter in parameters.values()])
         states, updates, new_moments = iter(self.state), [], []

@@ -16,7 +16,7 @@ from ..eager.settled import SETTLED
 from ..eager.snapshots import own
 from ..eager.tensor import Tensor, wrap
 from ..ops.base import as_array
-from ..ops.copies import identity
+from ..ops.copies import argument, identity
 from .gradients import pull_back
 from .trees import Tree, flatten
 
@@ -58,7 +58,7 @@ class Call:
         if not isinstance(x, Tensor):
             return leaf(own(x), requires_grad=True)
         source = node_of(x if self.may_record else x.detach())
-        return Node(identity, (source.value,), (source,), source.value, True)
+        return Node(argument, (source.value,), (source,), source.value, True)
 
     def outputs(self) -> tuple[list[Node], Callable[[Iterable[Value]], Tree]]:
         leaves, rebuild = flatten(self.result)

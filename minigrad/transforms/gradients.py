@@ -36,7 +36,7 @@ def pull_back(
         rules = Rules(root, set(targets), oldest=min([target.serial for target in targets]), form=form, alone=alone)
         seed = current.get().seed(seed)
         if recorded or isinstance(seed, Tensor):
-            with recording(recorded):
+            with recording(True) if recorded else current.using(current.get().on_arrays()):
                 found = differentiate(rules, seed if isinstance(seed, Tensor) else wrap(leaf(seed)), quiet)
         else:
             found = differentiate(rules, seed, quiet)

@@ -40,7 +40,8 @@ def stepping(step, params, zeros, t):
 
 
 def minigrad(backend, model):
-    mg = libraries.minigrad()
+    import minigrad as mg
+
     if model.task == "adam":
         params = [mg.parameter(p) for p in model.params]
         optimizer, objective = mg.optim.Adam(params), model.loss
@@ -128,4 +129,4 @@ def by_hand(model):
 if __name__ == "__main__":
     peers = {"JAX": jax_jit, "torch.compile": torch_compile, "PyTensor": pytensor_function, "By hand": by_hand}
     ours = {"jit, Numba": partial(minigrad, "numba"), "jit, NumPy": partial(minigrad, "numpy")}
-    harness.main(ROWS, ours | peers, {"jit, Numba": peers, "jit, NumPy": ["By hand"]})
+    harness.main({"Row": ROWS}, ours | peers, {"jit, Numba": peers, "jit, NumPy": ["By hand"]})

@@ -1,13 +1,17 @@
 """Eager value and gradient beside the peers: python tests/benchmarks/eager.py [part of a row's name ...]"""
 
+from functools import partial
+
 import harness
 import libraries
 import models
+import science
 
-ROWS = models.CORE | {
+REGRESSIONS = models.CORE | {
     "Hessian, Rosenbrock 50": lambda: models.rosenbrock(50, "hessian"),
     "Jacobian 500×10": lambda: models.residuals(500, 10),
 }
+GROUPS = {"Regressions and networks": REGRESSIONS, "Other array programs": science.ARRAYS, "Loops": science.LOOPS}
 
 
 def by_backward(xp, model, params, data):
@@ -21,12 +25,13 @@ def by_backward(xp, model, params, data):
     return call
 
 
-def minigrad(model):
-    mg = libraries.minigrad()
-    data = [mg.tensor(d) for d in model.data]
+def minigrad(model, plain_data=False):
+    import minigrad as mg
+
+    xp, data = libraries.minigrad(), model.data if plain_data else [mg.tensor(d) for d in model.data]
     if model.task == "gradient":
-        return by_backward(mg, model, [mg.parameter(p) for p in model.params], data)
-    derivative = getattr(mg, model.task)(lambda x: model.loss(mg, x, *data))
+        return by_backward(xp, model, [mg.parameter(p) for p in model.params], data)
+    derivative = getattr(mg, model.task)(lambda x: model.loss(xp, x, *data))
     return lambda: derivative(*model.params)
 
 
@@ -66,7 +71,8 @@ def mygrad(model):
         loss.backward()
         return loss.data, [p.grad for p in params]
 
-    return call if model.task == "gradient" else None
+    # It has no logsumexp and no factorisations.
+    return call if model.task == "gradient" and model.loss.__module__ == "models" else None
 
 
 def micrograd(model):
@@ -78,9 +84,10 @@ def micrograd(model):
         loss.backward()
         return loss.data, [x.grad]
 
-    return call if model.params[0].ndim == 0 else None  # It has scalars only, and no exp or log.
+    return call if model.params[0].ndim == 0 and not model.data else None  # It has scalars only, and no exp or log.
 
 
 if __name__ == "__main__":
     peers = {"PyTorch": pytorch, "autograd": hips_autograd, "MyGrad": mygrad, "micrograd": micrograd}
-    harness.main(ROWS, {"minigrad": minigrad, **peers}, {"minigrad": peers})
+    ours = {"minigrad": minigrad, "Plain data": partial(minigrad, plain_data=True)}
+    harness.main(GROUPS, ours | peers, {"minigrad": peers})

@@ -2,15 +2,22 @@
 
 from types import SimpleNamespace
 
+_COMMON = "exp log sum mean tanh sqrt stack swapaxes diag amin"
+
 
 def _names(module, **own):
-    return SimpleNamespace(**{name: getattr(module, name) for name in ("exp", "log", "sum", "mean", "tanh")}, **own)
+    names = {name: getattr(module, name, None) for name in _COMMON.split()}
+    names |= {name: getattr(module.linalg, name, None) for name in ("cholesky", "solve", "slogdet")}
+    return SimpleNamespace(**names | own)
 
 
 def minigrad():
+    import numpy as np
+
     import minigrad as mg
 
-    return mg
+    own = ("sigmoid", "relu", "softplus", "softmax", "log_softmax", "logsumexp")
+    return _names(np, **{name: getattr(mg, name) for name in own})
 
 
 def torch():
@@ -20,6 +27,7 @@ def torch():
         torch,
         sigmoid=torch.sigmoid,
         relu=torch.relu,
+        logsumexp=torch.logsumexp,
         softplus=torch.nn.functional.softplus,
         softmax=lambda z: torch.softmax(z, -1),
         log_softmax=lambda z: torch.log_softmax(z, -1),
@@ -28,13 +36,13 @@ def torch():
 
 def autograd():
     import autograd.numpy as anp
-    from autograd.scipy.special import expit
+    from autograd.scipy.special import expit, logsumexp
 
     def softmax(z):
         e = anp.exp(z - anp.max(z, axis=-1, keepdims=True))
         return e / anp.sum(e, axis=-1, keepdims=True)
 
-    return _names(anp, sigmoid=expit, softmax=softmax, relu=lambda z: anp.maximum(z, 0))
+    return _names(anp, sigmoid=expit, softmax=softmax, logsumexp=logsumexp, relu=lambda z: anp.maximum(z, 0))
 
 
 def mygrad():

@@ -1,0 +1,142 @@
+"""The part of the short cut that knows of stable forms: the commonest ops, where one look shows that none is needed."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from ..core.node import Node
+from ..core.op import Op, Value
+from ..ops.activations import log1m_sigmoid, sigmoid, softmax
+from ..ops.arithmetic import add, divide, multiply, negative, power, square, subtract
+from ..ops.elementary import exp, log, sqrt, tanh
+from ..ops.logarithms import MOVES
+from ..ops.products import matmul
+from ..ops.reductions import averaged, summed
+from .identities import LOG_OF, literal_logarithm
+from .interpreter import RECORDING
+from .labels import LABELS
+from .marks import CANCELLED, CARRIERS, EXTREME, ONLY_WATCHED, WATCHED, is_steep
+from .ranges import RANGES, is_within
+from .routes import ROUTE, Route
+from .stable import NOTES
+
+Operands: TypeAlias = Sequence[Value]  # The arguments of an op, or their parents.
+
+_is_calm = (NOTES - {WATCHED} | {LABELS}).isdisjoint
+_float64 = np.float64
+_LOW, _HIGH = RANGES[np.dtype(np.float64)][:2]
+_EXPONENTIALS = (exp, sigmoid, softmax)
+
+
+def calm_node(
+    op: Op, args: Operands, parents: Operands, requires_grad: bool, notes: dict[object, Value] | None
+) -> Node:
+    """The node that `Eager.node_for` would make, for operands that have these notes among them."""
+    is_watched = False
+    if notes:
+        is_watched = WATCHED in notes
+        if is_watched and requires_grad and op in _SPECIAL and LABELS not in notes and ROUTE not in notes:
+            node = _SPECIAL[op](args, parents, notes)
+            if node is not None:
+                return node
+    is_routine = _IS_ROUTINE.get(op)
+    if is_routine is None or notes and not _is_calm(notes) or not is_routine(args, parents, is_watched):
+        return RECORDING.node_for(op, [parent or arg for arg, parent in zip(args, parents)])
+    node = Node(op, args, parents, op.forward(*args), requires_grad)
+    if op in _EXPONENTIALS:
+        limits = RANGES[node.value.dtype]
+        node.notes = ONLY_WATCHED if is_within(node.value, limits.low, limits.large) else {WATCHED: True, EXTREME: True}
+    elif is_watched and op in CARRIERS or op is tanh:
+        node.notes = ONLY_WATCHED
+    if not requires_grad:
+        RECORDING.keep_constant(node)
+    return node
+
+
+def _is_safe(x: Value) -> bool:
+    if type(x) is _float64:
+        return _LOW < math.fabs(x) < _HIGH
+    limits = RANGES.get(x.dtype)
+    return limits is not None and is_within(x, limits.low, limits.high)
+
+
+def _always(args: Operands, parents: Operands, is_watched: bool) -> bool:
+    return True
+
+
+def _is_real(args: Operands, parents: Operands, is_watched: bool) -> bool:
+    return args[0].dtype in RANGES
+
+
+def _is_routine_log(args: Operands, parents: Operands, is_watched: bool) -> bool:
+    inner = parents[0].parents[0] if parents[0].op is summed and parents[0].parents else parents[0]
+    return (not is_watched or inner.op is multiply) and _is_safe(args[0])
+
+
+def _is_routine_sum(args: Operands, parents: Operands, is_watched: bool) -> bool:
+    """Neither term is a constant, which might be 1, and they are not both probabilities."""
+    left, right = parents
+    return bool(left and right and left.parents and right.parents and not (left.notes and right.notes))
+
+
+def _is_routine_product(args: Operands, parents: Operands, is_watched: bool) -> bool:
+    """It is not the square of a norm."""
+    left, right = parents
+    return not (left and right and left.op is right.op and (left is right or left.op.kind == "reduction"))
+
+
+def _is_routine_quotient(args: Operands, parents: Operands, is_watched: bool) -> bool:
+    top, bottom = parents
+    if bottom is None:
+        return True
+    may_be_a_sigmoid_or_softmax = is_watched and (bottom.op is add or top is not None and top.op is exp)
+    return not may_be_a_sigmoid_or_softmax and _is_safe(args[1])
+
+
+def _is_routine_power(args: Operands, parents: Operands, is_watched: bool) -> bool:
+    may_be_a_norm = is_watched and parents[0] is not None and parents[0].op is not tanh
+    return not may_be_a_norm and not is_steep(args[1]) and args[1] >= 1
+
+
+_IS_ROUTINE: dict[Op, Callable[[Operands, Operands, bool], bool]] = {
+    **dict.fromkeys((*MOVES, negative, summed, averaged, matmul), _always),
+    **dict.fromkeys((*_EXPONENTIALS, tanh), _is_real),
+    log: _is_routine_log,
+    sqrt: lambda args, parents, is_watched: _is_safe(args[0]),
+    square: lambda args, parents, is_watched: not is_watched,
+    add: _is_routine_sum,
+    subtract: _is_routine_sum,
+    multiply: _is_routine_product,
+    divide: _is_routine_quotient,
+    power: _is_routine_power,
+}
+
+
+def _one_minus(args: Operands, parents: Operands, notes: dict[object, Value]) -> Node | None:
+    if type(args[0]) not in (int, float) or args[0] != 1 or not _is_calm(notes):
+        return None
+    node = Node(subtract, args, parents, 1 - args[1], True)
+    is_whole = is_within(node.value, RANGES[node.value.dtype].cancelled, math.inf)
+    node.notes = ONLY_WATCHED if is_whole else {WATCHED: True, CANCELLED: True}
+    return node
+
+
+def _log_of_probability(args: Operands, parents: Operands, notes: dict[object, Value]) -> Node | None:
+    inner = parents[0]
+    op, skipped = LOG_OF.get(inner.op), [inner]
+    if inner.op is subtract and type(inner.args[0]) in (int, float) and inner.args[0] == 1:
+        inner = inner.parents[1]
+        op = log1m_sigmoid if inner.op is sigmoid else None
+        skipped.append(inner)
+    if op is None or EXTREME in notes:
+        return None
+    value = literal_logarithm(op, args[0])
+    route = Node(op, inner.args, inner.parents, op.forward(*inner.args) if value is None else value, True)
+    node = Node(log, args, parents, route.value, True)
+    node.notes = {ROUTE: Route(route, skipped)}
+    return node
+
+
+_SPECIAL = {subtract: _one_minus, log: _log_of_probability}

@@ -1,0 +1,93 @@
+"""NumPy is several times slower than it could be where its innermost loop is short. These go round that."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from ..core.op import Array, Function, Shape, Value
+
+SHORT = 32
+_PAIRWISE = 128  # Along a longer last axis, NumPy's own sum is the more accurate.
+_ROWS = 2048  # A block of this many short rows stays in the cache.
+
+
+@lru_cache(1024)
+def kept_shape(shape: Shape, axis: Shape) -> Shape:
+    return tuple(1 if i in axis else n for i, n in enumerate(shape))
+
+
+@lru_cache(1024)
+def _grouped(shape: Shape, axis: Shape, keepdims: bool) -> tuple[int, int, int, Shape] | None:
+    """If the axes are neighbours: how many entries lie before, along and after them, and the shape of the result."""
+    if not axis or axis[-1] - axis[0] != len(axis) - 1 or 0 in shape:
+        return None
+    before, along, after = shape[: axis[0]], shape[axis[0] : axis[-1] + 1], shape[axis[-1] + 1 :]
+    result = kept_shape(shape, axis) if keepdims else before + after
+    return math.prod(before), math.prod(along), math.prod(after), result
+
+
+@lru_cache(64)
+def _ones(length: int, dtype: np.dtype[np.generic]) -> Array:
+    return np.ones(length, dtype)
+
+
+def sum_along(x: Value, axis: Shape, keepdims: Value) -> Value:
+    """`x.sum(...)`, as accurate as NumPy's."""
+    groups = _grouped(x.shape, axis, keepdims) if x.size >= 256 else None
+    if groups is None or x.dtype.char not in "fd" or not x.flags.c_contiguous:
+        return np.add.reduce(x, axis, keepdims=keepdims)
+    before, along, after, shape = groups
+    if after == 1 and before > 1 and along <= _PAIRWISE:
+        return x.reshape(before, along).dot(_ones(along, x.dtype)).reshape(shape)
+    if 1 < after <= SHORT:
+        return np.einsum("ijk->ik", x.reshape(before, along, after)).reshape(shape)
+    return np.add.reduce(x, axis, keepdims=keepdims)
+
+
+def sum_in_any_order(x: Array, axis: Shape, keepdims: bool) -> Value:
+    """`sum_along`, for a gradient. A product with ones is the quickest, and rounds differently."""
+    groups = _grouped(x.shape, axis, keepdims)
+    if groups is None or groups[1] > 1 << 16 or x.dtype.char not in "fd" or not x.flags.c_contiguous:
+        return sum_along(x, axis, keepdims)
+    before, along, after, shape = groups
+    ones = _ones(along, x.dtype)
+    if x.ndim == 1 and not keepdims:
+        return x.dot(ones)
+    if x.ndim == 2 and len(axis) == 1:
+        sums = x.dot(ones) if axis[0] else ones.dot(x)
+    elif after == 1:
+        sums = x.reshape(before, along).dot(ones)
+    elif before == 1 or along * after >= 64:
+        sums = ones @ x.reshape(before, along, after)
+    else:
+        return sum_along(x, axis, keepdims)
+    return sums.reshape(shape) if shape else sums.item() * x.dtype.type(1)
+
+
+def extreme_along(pick: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
+    """`pick.reduce(x, ...)` for the maximum or the minimum."""
+    groups = _grouped(x.shape, axis, keepdims) if x.size >= 64 else None
+    if groups is None or groups[2] > 1 or groups[1] > SHORT or groups[0] < SHORT or not x.flags.c_contiguous:
+        return pick.reduce(x, axis, keepdims=keepdims)
+    before, along, _, shape = groups
+    rows = x.reshape(before, along)
+    if before <= _ROWS:
+        return pick.reduce(rows.T.copy()).reshape(shape)
+    return np.concatenate([pick.reduce(rows[i : i + _ROWS].T.copy()) for i in range(0, before, _ROWS)]).reshape(shape)
+
+
+def all_pairs(function: Value, otherwise: Function, x: Value, y: Value) -> Value:
+    """`function(x, y)`. Where one of them is stretched along the last axis but one, as in x[:, None] - y, it is
+    repeated first, so that the last two axes run as one."""
+    if x.shape == y.shape or x.ndim + y.ndim <= 4:
+        return otherwise(x, y)
+    shape = np.broadcast(x, y).shape
+    is_plain = x.dtype == y.dtype and x.dtype.char in "fd" and x.flags.c_contiguous and y.flags.c_contiguous
+    if is_plain and len(shape) > 2 and 1 < shape[-1] <= SHORT and shape[-2] > 1:
+        stretched = (*shape[:-2], 1, shape[-1])
+        for repeated in (x, y):
+            if repeated.shape == stretched:
+                out = repeated.repeat(shape[-2], -2)
+                return function(out, y, out) if repeated is x else function(x, out, out)
+    return otherwise(x, y)
