@@ -38,9 +38,14 @@ These work on tensors as `np.name`, and all but `linalg` and `scipy.special` as 
 or a keyword that tensors lack, raises if a gradient is at stake and runs on the plain values if not. Those that
 [write into a tensor](tensors.md#views-and-writes) are listed there. This page is generated from the registry.
 
+A list that holds tensors goes wherever an array does, provided that some other argument is a tensor: otherwise NumPy
+does not hand the call over. `mg.name` takes such a list on its own.
+
 ## NumPy, with a gradient
 
 {_listed(main)}
+
+`np.lib.stride_tricks.sliding_window_view` gives a read-only view, as in NumPy.
 
 ## `np.linalg`
 

@@ -46,6 +46,10 @@ def spd(x):
     return x @ np.swapaxes(x, -1, -2) + np.eye(x.shape[-1], dtype=x.dtype)
 
 
+def holed(x):
+    return np.where(np.eye(*x.shape, dtype=bool), np.nan, x)
+
+
 def written(x, key, value):
     x = mg.tensor(x) if isinstance(value, mg.Tensor) else x.copy("K")
     x[key] = value
@@ -53,8 +57,8 @@ def written(x, key, value):
 
 
 SPARSE = sparse.random(4, 3, 0.5, "coo", np.float32, random_state=0)
-SCOPE = {"np": np, "la": np.linalg, "sp": sp, "mg": mg, "S": SPARSE}
-SCOPE |= {f.__name__: f for f in (flat, sym, spd, written)}
+SCOPE = {"np": np, "la": np.linalg, "sp": sp, "mg": mg, "S": SPARSE, "window": np.lib.stride_tricks.sliding_window_view}
+SCOPE |= {f.__name__: f for f in (flat, sym, spd, holed, written)}
 M, V, T = (2, 3), (3,), (2, 3, 4)
 POSITIVE = np.array([[0.3, 1.2, 2.5], [0.7, 1.9, 0.45]])
 ZEROS = np.array([[2.0, 0, 5], [0, 0, 3], [1, 2, 3]])
@@ -67,6 +71,8 @@ UNARY = """negative positive square reciprocal exp exp2 expm1 log1p cbrt sin cos
     cumprod diff atleast_1d atleast_2d atleast_3d"""
 BINARY = "add subtract multiply divide maximum minimum fmax fmin arctan2 hypot logaddexp logaddexp2 copysign"
 REDUCTIONS = "sum mean prod max min amax amin var std median average ptp nansum nanmean"
+
+SKIPPING = "nanmax nanmin nanprod nanstd nanvar nanmedian nancumsum nancumprod"
 
 SAMPLES = [
     *[row(f"np.{name}(x)", M) for name in UNARY.split()],
@@ -106,6 +112,19 @@ SAMPLES = [
     row("np.cov(x)", (3, 5), promotes=True),
     row("np.cov(x, y, rowvar=False, ddof=0, aweights=[1, 2, 3, 1])", (4, 2), (4,), promotes=True),
     row("np.corrcoef(x, y)", (5,), (5,), promotes=True),
+    *[row(f"np.{name}(holed(x){settings})", (3, 4)) for name in SKIPPING.split() for settings in ("", ", axis=1")],
+    row("np.nanstd(holed(x), 0, ddof=1, keepdims=True) + np.var(x, 0, where=[[True], [False], [True]])", (3, 4)),
+    row("np.quantile(x, [0.1, 0.5, 1], axis=(0, 2)) + np.percentile(x, 30, method='weibull')", T, promotes=True),
+    row("np.quantile(x, y**2, 1, keepdims=True)", (2, 5), V, promotes=True),
+    row("np.nanpercentile(holed(x), [20, 70], 1) + np.nanquantile(holed(x), 0.4, 1, method='lower')", (3, 4)),
+    row("np.bincount([0, 3, 3], x, 5)", V, promotes=True),
+    row("np.select([x > 0.5, x > 0], [x * y, y], 2)", M, V),
+    row("np.choose([[0, 1, 0], [1, 1, 0]], [x, y])", M, V),
+    row("flat(np.insert(x, 1, y, 0), np.insert(x, [0, 4, 4], y), np.compress([1, 0, 1], x, 1))", M, V),
+    row("flat(window(x, (2, 3)), window(x, 4, -1), window(x, (2, 2), (1, 1)))", (3, 5)),
+    row("np.apply_along_axis(lambda row: np.outer(row, row[:2]), 1, x)", T),
+    row("flat(np.vander(x, 4), np.logspace(x[0], x[1], 3))", V, promotes=True),
+    row("la.vector_norm(x, axis=(0, 1), ord=3) + la.matrix_norm(x)[0] + la.vecdot(x, x)[0, 0]", T),
     # Activations
     row("mg.sigmoid(3 * x)", (200,), reference="sp.expit(3 * x)"),
     row("mg.log_sigmoid(3 * x) + mg.softplus(x)", (200,), reference="sp.log_expit(3 * x) + np.logaddexp(0, x)"),

@@ -8,6 +8,7 @@ from ..core.op import Value
 from ..ops.base import as_array
 from ..ops.copies import astype
 from ..ops.shapes import stretched
+from .deferred import Deferred
 from .finite import is_finite
 from .handle import Handle
 from .interpreter import current
@@ -38,7 +39,7 @@ def walk_once(rules: Rules, seed: Value) -> dict[Node, Value]:
     if rules.wanted:
         found = {node: g for node, g in found.items() if node in rules.wanted}
     for node, g in found.items():
-        if type(g) is Private:
+        if type(g) is Private or type(g) is Deferred:
             found[node] = g.array()
         elif g.shape != node.shape:
             found[node] = stretched(g, node.shape)

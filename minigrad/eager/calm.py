@@ -17,14 +17,14 @@ from ..ops.reductions import averaged, summed
 from .identities import LOG_OF, literal_logarithm
 from .interpreter import RECORDING
 from .labels import LABELS
-from .marks import CANCELLED, CARRIERS, EXTREME, ONLY_WATCHED, WATCHED, is_steep
+from .marks import CANCELLED, CARRIERS, EXTREME, ONLY_WATCHED, WATCHED, is_one, is_steep
 from .ranges import RANGES, is_within
 from .routes import ROUTE, Route
 from .stable import NOTES
 
 Operands: TypeAlias = Sequence[Value]  # The arguments of an op, or their parents.
 
-_is_calm = (NOTES - {WATCHED} | {LABELS}).isdisjoint
+is_calm = (NOTES - {WATCHED} | {LABELS}).isdisjoint
 _float64 = np.float64
 _LOW, _HIGH = RANGES[np.dtype(np.float64)][:2]
 _EXPONENTIALS = (exp, sigmoid, softmax)
@@ -41,8 +41,8 @@ def calm_node(
             node = _SPECIAL[op](args, parents, notes)
             if node is not None:
                 return node
-    is_routine = _IS_ROUTINE.get(op)
-    if is_routine is None or notes and not _is_calm(notes) or not is_routine(args, parents, is_watched):
+    is_routine = IS_ROUTINE.get(op)
+    if is_routine is None or notes and not is_calm(notes) or not is_routine(args, parents, is_watched):
         return RECORDING.node_for(op, [parent or arg for arg, parent in zip(args, parents)])
     node = Node(op, args, parents, op.forward(*args), requires_grad)
     if op in _EXPONENTIALS:
@@ -76,9 +76,14 @@ def _is_routine_log(args: Operands, parents: Operands, is_watched: bool) -> bool
 
 
 def _is_routine_sum(args: Operands, parents: Operands, is_watched: bool) -> bool:
-    """Neither term is a constant, which might be 1, and they are not both probabilities."""
     left, right = parents
-    return bool(left and right and left.parents and right.parents and not (left.notes and right.notes))
+    return not (is_one(left or args[0]) or is_one(right or args[1]))
+
+
+def _is_routine_difference(args: Operands, parents: Operands, is_watched: bool) -> bool:
+    left, right = parents
+    may_be_probabilities = left and right and WATCHED.of(left) and WATCHED.of(right)
+    return not may_be_probabilities and _is_routine_sum(args, parents, is_watched)
 
 
 def _is_routine_product(args: Operands, parents: Operands, is_watched: bool) -> bool:
@@ -100,14 +105,14 @@ def _is_routine_power(args: Operands, parents: Operands, is_watched: bool) -> bo
     return not may_be_a_norm and not is_steep(args[1]) and args[1] >= 1
 
 
-_IS_ROUTINE: dict[Op, Callable[[Operands, Operands, bool], bool]] = {
+IS_ROUTINE: dict[Op, Callable[[Operands, Operands, bool], bool]] = {
     **dict.fromkeys((*MOVES, negative, summed, averaged, matmul), _always),
     **dict.fromkeys((*_EXPONENTIALS, tanh), _is_real),
     log: _is_routine_log,
     sqrt: lambda args, parents, is_watched: _is_safe(args[0]),
     square: lambda args, parents, is_watched: not is_watched,
     add: _is_routine_sum,
-    subtract: _is_routine_sum,
+    subtract: _is_routine_difference,
     multiply: _is_routine_product,
     divide: _is_routine_quotient,
     power: _is_routine_power,
@@ -115,7 +120,7 @@ _IS_ROUTINE: dict[Op, Callable[[Operands, Operands, bool], bool]] = {
 
 
 def _one_minus(args: Operands, parents: Operands, notes: dict[object, Value]) -> Node | None:
-    if type(args[0]) not in (int, float) or args[0] != 1 or not _is_calm(notes):
+    if type(args[0]) not in (int, float) or args[0] != 1 or not is_calm(notes):
         return None
     node = Node(subtract, args, parents, 1 - args[1], True)
     is_whole = is_within(node.value, RANGES[node.value.dtype].cancelled, math.inf)

@@ -9,6 +9,7 @@ import numpy as np
 from ..core.op import NUMPY, UFUNCS, Function, Op, Value
 from ..ops.base import as_array
 from ..ops.special import SCIPY
+from .arguments import LISTS, plain_positions, with_lists_stacked, without_defaults
 from .conversions import may_convert
 from .handle import Handle
 from .interpreter import current
@@ -17,9 +18,15 @@ from .shortcut import ALL_AXES, REDUCTIONS, quick_unary
 from .snapshots import freeze
 from .writers import WRITERS, add_at, write_result
 
+_OPERATORS: dict[object, str] = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.divide: "__rtruediv__",
+    np.matmul: "__rmatmul__",
+}
 _REDUCE: dict[np.ufunc, Function] = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max, np.minimum: np.min}
 _ACCUMULATE: dict[np.ufunc, Function] = {np.add: np.cumsum, np.multiply: np.cumprod}
-_HARMLESS = {"out": None, "subok": True, "casting": "same_kind", "overwrite_input": False, "like": None}
 
 
 def with_labels(like: Handle, data: Value) -> Value:
@@ -32,6 +39,10 @@ def call_ufunc(self: Handle, ufunc: np.ufunc, method: str, *inputs: Value, **key
         result = quick_unary(UFUNCS[ufunc], self, (), 2)
         if result is not None:
             return result
+    if len(inputs) == 2 and method == "__call__" and not keywords and ufunc in _OPERATORS:
+        left, right = inputs
+        if type(left) is np.ndarray:  # This is how `array * tensor` arrives.
+            return getattr(right, _OPERATORS[ufunc])(left)
     implementation = NUMPY.get(ufunc)
     if type(implementation) is Op and method == "__call__" and not keywords:
         return self._apply(implementation, *inputs)
@@ -49,13 +60,14 @@ def call_ufunc(self: Handle, ufunc: np.ufunc, method: str, *inputs: Value, **key
     if method == "accumulate" and ufunc in _ACCUMULATE:
         return call_function(self, _ACCUMULATE[ufunc], (), inputs, {"axis": 0, **keywords})
     if implementation and method == "outer" and not keywords:
-        return ufunc(as_array(inputs[0])[(..., *[None] * np.ndim(inputs[1]))], as_array(inputs[1]))
+        first, second = map(as_array, inputs)
+        return ufunc(first[(..., *[None] * second.ndim)], second)
     if implementation and method == "__call__":
         if not keywords or ufunc is np.vecdot and keywords.keys() == {"axis"}:
             operands = [x if isinstance(x, int | float) else as_array(with_labels(self, x)) for x in inputs]
             return implementation(*operands, **keywords)
         if keywords.keys() == {"dtype"}:
-            return implementation(*[as_array(x).astype(keywords["dtype"] or as_array(x).dtype) for x in inputs])
+            return ufunc(*_cast_for(ufunc, keywords["dtype"], inputs))
 
     name = _ufunc_name(ufunc) if method == "__call__" else f"{_ufunc_name(ufunc)}.{method}"
     into_array = f"{name} cannot write a tensor into a plain array. Make that array a tensor first, with mg.tensor(...)"
@@ -70,20 +82,28 @@ def call_ufunc(self: Handle, ufunc: np.ufunc, method: str, *inputs: Value, **key
     return _without_gradient(getattr(ufunc, method), inputs, keywords, problem)
 
 
+def _cast_for(ufunc: np.ufunc, dtype: Value, inputs: tuple[Value, ...]) -> list[Value]:
+    """The inputs in the types that NumPy computes in when it is asked for a result of this dtype."""
+    given = [type(x) if type(x) in (int, float) else as_array(x).dtype for x in inputs]
+    signature = (*[None] * ufunc.nin, *[None if dtype is None else np.dtype(dtype)] * ufunc.nout)
+    chosen = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), signature=signature)
+    return [as_array(x).astype(wanted) for x, wanted in zip(inputs, chosen)]
+
+
 def call_function(
     self: Handle, function: Function, types: Collection[type], args: tuple[Value, ...], keywords: dict[str, Value]
 ) -> Value:
-    if keywords:
-        keywords = {
-            key: value for key, value in keywords.items() if key not in _HARMLESS or _HARMLESS[key] is not value
-        }
+    if keywords or len(args) > 2 and len(args) > plain_positions(function):
+        args, keywords = without_defaults(function, args, keywords)
         if isinstance(keywords.get("out"), Handle):
             out = keywords.pop("out")
             return write_result(out, function(*args, **keywords))
     if len(args) == 1 and not keywords and function in REDUCTIONS and args[0] is self:
-        result = quick_unary(REDUCTIONS[function], self, (ALL_AXES[self.ndim], False), 2)
+        result = quick_unary(REDUCTIONS[function], self, (ALL_AXES[len(self._node.shape)], False), 2)
         if result is not None:
             return result
+    if not LISTS.isdisjoint(map(type, args)) or keywords and not LISTS.isdisjoint(map(type, keywords.values())):
+        args, keywords = with_lists_stacked(function, args, keywords)
     implementation = NUMPY.get(function)
     if implementation is None:
         if function in WRITERS and args and isinstance(args[0], Handle):

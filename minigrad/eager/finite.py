@@ -6,13 +6,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..core.op import Value
-from ..ops.parallel import SHORT_DOT
+from ..ops.parallel import LARGE, SHORT_DOT
 
 
 def is_finite(value: Value) -> bool:
     if not value.ndim:
         return math.isfinite(value)
-    if value.size > SHORT_DOT:
+    if value.size >= LARGE or value.size > SHORT_DOT and not value.flags.c_contiguous:
         return bool(np.isfinite(value).all()) if any(value.strides) else math.isfinite(value.flat[0])
     if value.size <= 4:
         return all(map(math.isfinite, value.ravel().tolist()))

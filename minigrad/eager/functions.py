@@ -6,8 +6,9 @@ import numpy as np
 
 from ..core.op import Op, Value
 from ..ops import activations, products, selection
-from ..ops.base import as_array, holds_tensor
+from ..ops.base import as_array, as_real
 from ..ops.reductions import axes_of
+from .arguments import LISTS, with_lists_stacked
 from .dispatch import with_labels
 from .labels import is_labelled, require_equal
 from .shortcut import quick_function, quick_unary
@@ -27,11 +28,10 @@ class TensorFunction(Protocol):
 
 def from_numpy(function: Any) -> TensorFunction:
     """A NumPy function that also takes a list of tensors where it expects an array."""
-    takes_sequences = function.__name__.endswith(("stack", "concatenate", "block", "multi_dot"))
 
     def public(*args: Value, **keywords: Value) -> Value:
-        if not takes_sequences:
-            args = tuple([as_array(x) if isinstance(x, list | tuple) and holds_tensor(x) else x for x in args])
+        if not LISTS.isdisjoint(map(type, args)):
+            args, keywords = with_lists_stacked(function, args, keywords)
         return function(*args, **keywords)
 
     quick = quick_function(function, public)
@@ -71,14 +71,9 @@ def dot(a: Value, b: Value) -> Any:
     return products.dot(*keeping_labels(a, b))
 
 
-def _real(x: Value) -> Value:
-    x = x if type(x) is Tensor else as_array(x)
-    return x if x.dtype.kind == "f" else x.astype(float)
-
-
 def _activation(op: Op, x: Value, *settings: Value) -> Value:
     result = quick_unary(op, x, settings, 3) if type(x) is Tensor and x._node.requires_grad else None
-    return op(_real(x), *settings) if result is None else result
+    return op(as_real(x), *settings) if result is None else result
 
 
 def sigmoid(x: Value) -> Any:

@@ -16,6 +16,7 @@ from ..ops.arithmetic import divide, multiply, negative, power, square, subtract
 from ..ops.elementary import LN2, LN10, exp, log, log1p, log2, log10, root_of_squares
 from ..ops.indexing import gather
 from ..ops.near_one import ROUGH
+from ..ops.parallel import LARGE, in_blocks
 from ..ops.reductions import euclidean_norm, largest, summed
 from ..ops.selection import absolute
 from ..ops.shapes import reshaped
@@ -32,10 +33,12 @@ LOG_OF = {sigmoid: log_sigmoid, softmax: log_softmax, ndtr: log_ndtr}
 
 def literal_logarithm(op: Op, p: Value) -> Value:
     """The value of one of those logarithms, from the probability itself, if that is far enough from 0 and 1."""
-    if p.dtype not in RANGES or p.size < 16:
+    if p.dtype not in RANGES:
         return None
     rough = ROUGH[p.dtype.char]
-    return np.log(p) if is_within(p, rough if op is log1m_sigmoid else RANGES[p.dtype].low, 1 - rough) else None
+    if not is_within(p, rough if op is log1m_sigmoid else RANGES[p.dtype].low, 1 - rough):
+        return None
+    return np.log(p) if p.size < LARGE else in_blocks(np.log, p)
 
 
 class Match:

@@ -14,14 +14,15 @@ import numpy as np
 from ..core.interpreter import Current, Interpreter
 from ..core.node import Node, Parameter, leaf, record
 from ..core.op import Function, Op, Value
-from ..ops.arithmetic import add, divide, multiply, subtract
+from ..ops.arithmetic import add, divide, multiply, power, subtract
 from ..ops.copies import compact
 from ..ops.indexing import filled, gather, overwrite, split_key
 from ..ops.parallel import LARGE, by_rows, in_blocks
 from ..ops.products import Sparse
-from ..ops.short_axes import all_pairs
+from ..ops.short_axes import all_pairs, are_all_pairs
 from . import constants, stable, versions
 from .finite import all_finite
+from .forms import value_of
 from .handle import TAKEN_AGAIN, Handle, View, is_array
 from .labels import LABELS, pass_on_labels
 from .positions import key_of_view
@@ -29,11 +30,15 @@ from .ranges import is_within
 from .running import note_write, running_inputs
 from .sites import callers_site
 from .snapshots import protect
-from .versions import Layout, Version, VersionedNode
+from .versions import Layout, Version, VersionedNode, dtype_of
 
 _BORROWED = {np.ndarray, Sparse}  # Data that its owner may change.
 _PAIRED = (add, subtract, multiply, divide)
 AnyHandle = TypeVar("AnyHandle", bound=Handle)
+
+
+def _square_in_blocks(x: Value, two: int) -> Value:
+    return in_blocks(np.square, x)
 
 
 class Eager(Interpreter):
@@ -95,9 +100,13 @@ class Eager(Interpreter):
     def evaluator(self, op: Op, operands: Sequence[Value], largest: int) -> Function | None:
         """What computes the op's value, if not its own forward function."""
         if largest >= LARGE and by_rows(op, operands):
-            return partial(in_blocks, op.ufunc or op.forward)
-        if op in _PAIRED and all(isinstance(x, Node | np.ndarray) for x in operands):
-            return partial(all_pairs, op.ufunc, op.forward)
+            is_square = op is power and type(operands[1]) is int and operands[1] == 2
+            is_square = is_square and dtype_of(operands[0]).kind == "f"
+            return _square_in_blocks if is_square else partial(in_blocks, op.ufunc or op.forward)
+        if op in _PAIRED:
+            x, y = map(value_of, operands)
+            if type(x) is type(y) is np.ndarray and are_all_pairs(x, y):
+                return partial(all_pairs, op.ufunc)
         return None
 
     def keep_constant(self, node: Node) -> None:

@@ -41,20 +41,21 @@ CARRIERS = frozenset(
     }
 )
 LOGARITHMS = frozenset({elementary.log, elementary.log2, elementary.log10, elementary.log1p, activations.log_softmax})
+NUMBERS = (int, float)
 _LINEAR = frozenset({*MOVES, astype, negative, multiply, divide, add, subtract})
 
 
 def is_steep(exponent: Value) -> bool:
     """Whether a power may leave the range although its base is ordinary."""
-    return not isinstance(exponent, int | float) or abs(exponent) > 3
+    return not isinstance(exponent, NUMBERS) or abs(exponent) > 3
 
 
 def is_one(x: Value) -> bool:
     """Whether an operand is the constant 1 or -1, going by its first entry."""
-    if isinstance(x, int | float):
-        return abs(x) == 1
     if isinstance(x, Node):
         return not x.requires_grad and not x.parents and is_one(x.value)
+    if isinstance(x, NUMBERS):
+        return abs(x) == 1
     return isinstance(x, np.ndarray | np.generic) and x.size > 0 and abs(x.item(0)) == 1
 
 
@@ -86,7 +87,8 @@ def marks_for(host: Host, node: Node, inherited: Container[object]) -> dict[obje
         return {}
     marks: dict[object, bool] = {}
     may_cancel = WATCHED in inherited and op in (add, subtract) and _is_near_one(node)
-    if op in SOURCES or may_cancel or WATCHED in inherited and op in CARRIERS:
+    is_source = op in SOURCES and node.args[0].dtype.kind == "f"
+    if is_source or may_cancel or WATCHED in inherited and op in CARRIERS:
         marks[WATCHED] = True
     is_carried = op.takes_logs.stop != 0 and op.signed_log is not None
     may_be_extreme = op in EXPONENTIALS or op is power and is_steep(node.args[1]) or is_carried and EXTREME in inherited

@@ -33,7 +33,7 @@ class Private:
 
     def __add__(self, other: Value) -> "Private":
         if type(other) is not Private:
-            return self.__radd__(other)
+            return other + self if hasattr(other, "array") else self.__radd__(other)
         if other._reader is not None and other._array is None:
             add_at(self.array(), other._g, *other._reader.args[1:])
             return self

@@ -7,11 +7,12 @@ import numpy as np
 
 from ..core.backward import apply_rule, unbroadcast
 from ..core.node import Node, leaf
-from ..core.op import Function, Shape, Value
+from ..core.op import Shape, Value
 from ..ops.arithmetic import add, divide, multiply, power, subtract
 from ..ops.indexing import gather, overwrite
 from ..ops.parallel import LARGE, by_rows, in_blocks
 from ..ops.reductions import averaged, keep, share_of_mean, summed, total
+from .deferred import Deferred, defer, for_use_in
 from .handle import Handle
 from .interpreter import current
 from .private import Private, through_write, widened
@@ -41,18 +42,27 @@ def on_arrays(step: Node, i: int, g: Value) -> Value:
         if type(value) is _float64 and type(g) is _float64:
             return rule(g, value, args[0], args[1])  # Python makes a call without a star in half the time.
         if type(g) is not Private and value.size < LARGE:
-            part = rule(g, value, args[0], args[1])
             shape = args[i].shape
-            return part if shape == value.shape else _summed_to(part, value.shape, shape)
+            if shape == value.shape:
+                return rule(g, value, args[0], args[1])
+            if not op.reads:
+                return rule(_summed_to(g, value.shape, shape), value, args[0], args[1])  # It negates fewer entries.
+            return _summed_to(rule(g, value, args[0], args[1]), value.shape, shape)
+    if op.kind == "elementwise":
+        if type(g) is Private:
+            g = g.array()
+        value, shape = step.value, args[i].shape
+        if shape != value.shape and not op.reads:
+            return rule(_summed_to(for_use_in(step, g), value.shape, shape), value, *args)
+        part = defer(step, rule, g) if value.size >= LARGE else rule(g, value, *args)
+        return part if shape == value.shape else _summed_to(part, value.shape, shape)
+    if type(g) is Deferred:
+        g = g.array()
     if op is overwrite:
         return through_write(step, i, widened(g, step.shape))
     if type(g) is Private:
         g = g.array()
     value = step.value
-    if op.kind == "elementwise":
-        part = _in_blocks(step, rule, g) if value.size >= LARGE else rule(g, value, *args)
-        shape = args[i].shape
-        return part if shape == value.shape else _summed_to(part, value.shape, shape)
     if op in _SHARES and not g.ndim:
         return _SHARES[op](g, args[0], args[1])
     if g.shape != value.shape:
@@ -64,16 +74,14 @@ def on_arrays(step: Node, i: int, g: Value) -> Value:
     if op.joint:
         return apply_rule(step, i, g)
     if g.size >= LARGE and by_rows(op, args):
-        return _in_blocks(step, rule, g)
+        return in_blocks(rule, g, value, *args)
     part = rule(g, value, *args)
     return part if part.shape == args[i].shape else unbroadcast(part, args[i].shape, total)
 
 
-def _in_blocks(step: Node, rule: Function, g: Value) -> Value:
-    return in_blocks(rule, g, step.value, *step.args)
-
-
 def _summed_to(part: Value, wide: Shape, shape: Shape) -> Value:
+    if type(part) is Deferred:
+        return part.summed_to(shape)
     return unbroadcast(part if part.shape == wide else widened(part, wide), shape, total)
 
 

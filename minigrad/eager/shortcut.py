@@ -14,12 +14,14 @@ from ..core.node import Node, clock
 from ..core.op import UFUNCS, Function, Op, Value
 from ..ops.parallel import LARGE
 from ..ops.reductions import averaged, summed
+from ..ops.short_axes import are_all_pairs
 from .broadcasting import check_broadcast, may_be_a_slip
-from .calm import calm_node
+from .calm import IS_ROUTINE, calm_node, is_calm
 from .constants import DEPTH, SMALL
 from .handle import Handle
 from .interpreter import RECORDING, current
 from .labels import LABELS
+from .marks import CARRIERS, ONLY_WATCHED
 from .sites import callers_site, users_files
 from .snapshots import SMALL_BYTES
 from .stable import ALWAYS_LOOKED_AT, NOTES
@@ -31,6 +33,8 @@ _float64, _ndarray = np.float64, np.ndarray
 _SETTINGS = {int, float, bool, tuple}
 _is_unmarked = (NOTES | {LABELS}).isdisjoint
 _NO_PARENTS = [(None,) * count for count in range(8)]
+_FIRST_CONSTANT: dict[object, int] = {DEPTH: 1}
+_SECOND_CONSTANT: dict[object, int] = {DEPTH: 2}
 REDUCTIONS: dict[object, Op] = {np.sum: summed, np.mean: averaged}
 ALL_AXES = [tuple(range(ndim)) for ndim in range(65)]
 
@@ -84,7 +88,7 @@ def quick_function(function: object, otherwise: Function) -> Function:
             if op is not None:
                 result = quick_unary(op, args[0], (), 2)
             elif reduction is not None:
-                result = quick_unary(reduction, args[0], (ALL_AXES[args[0].ndim], False), 2)
+                result = quick_unary(reduction, args[0], (ALL_AXES[len(args[0]._node.shape)], False), 2)
         return otherwise(*args, **keywords) if result is None else result
 
     return otherwise if op is None and reduction is None else quick
@@ -95,7 +99,8 @@ def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Oper
     forward = op.forward
     is_elementwise = op.kind == "elementwise"
     too_large = LARGE if is_elementwise else sys.maxsize  # From this size, the op runs in blocks.
-    is_looked_at = op in ALWAYS_LOOKED_AT
+    is_looked_at, is_routine = op in ALWAYS_LOOKED_AT, IS_ROUTINE[op]
+    carried = ONLY_WATCHED if op in CARRIERS else None
 
     def operator(self: Handle, other: Value) -> Value:
         if _is_switched():
@@ -118,7 +123,7 @@ def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Oper
                 if y.size >= too_large:
                     return otherwise(self, other)
                 if is_elementwise and x.shape != y.shape:
-                    if x.size * y.size >= _ALL_PAIRS and x.ndim + y.ndim > 4:
+                    if x.ndim + y.ndim > 4 and are_all_pairs(x, y):
                         return otherwise(self, other)
                     if x.ndim != y.ndim and x.size < too_large and may_be_a_slip(x.shape, y.shape):
                         check_broadcast(op, left, right)
@@ -128,7 +133,7 @@ def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Oper
                 if kind is not _ndarray or other.nbytes > SMALL_BYTES or other.dtype.kind not in "fiub":
                     return otherwise(self, other)
                 if is_elementwise and x.shape != other.shape:
-                    if x.size * other.size >= _ALL_PAIRS and x.ndim + other.ndim > 4:
+                    if x.ndim + other.ndim > 4 and are_all_pairs(x, other):
                         return otherwise(self, other)
                     if other.ndim != x.ndim and may_be_a_slip(x.shape, other.shape):
                         return otherwise(self, other)
@@ -137,7 +142,11 @@ def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Oper
         if type(x) is not _float64 and x.size >= too_large:
             return otherwise(self, other)
 
-        if is_looked_at or notes and not _is_unmarked(notes):
+        if notes and not _is_unmarked(notes):
+            is_plain, marks = is_calm(notes) and is_routine(args, parents, True), carried
+        else:
+            is_plain, marks = not is_looked_at or is_routine(args, parents, False), None
+        if not is_plain:
             node = calm_node(op, args, parents, requires_grad, notes)
         else:
             node = _new(Node)
@@ -147,7 +156,8 @@ def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Oper
             node.value = forward(args[0], args[1])
             node.requires_grad = requires_grad
             node.serial = clock()
-            node.parameter = node.notes = None
+            node.parameter = None
+            node.notes = marks
             if not requires_grad:
                 _keep_constant(node, left, right)
         frame = _frame(1)
@@ -161,13 +171,14 @@ def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Oper
     return operator
 
 
-_ALL_PAIRS = 4096
-_FIRST_CONSTANT: dict[object, int] = {DEPTH: 1}
-
-
 def _keep_constant(node: Node, first: Node, second: Node | None) -> None:
-    """`Eager.keep_constant`, with the answer at hand for such as `1 - y` and `y[t]`."""
-    if second is None and not first.parents and first.value.size <= SMALL and node.value.size <= SMALL:
-        node.notes = _FIRST_CONSTANT
-    else:
-        RECORDING.keep_constant(node)
+    """`Eager.keep_constant`, with the answer at hand for such as `1 - y` and `y[t] ** 2`."""
+    is_small = first.value.size <= SMALL and node.value.size <= SMALL
+    if second is None and is_small and not node.notes and not first.requires_grad:
+        if not first.parents:
+            node.notes = _FIRST_CONSTANT
+            return
+        if first.notes is _FIRST_CONSTANT:
+            node.notes = _SECOND_CONSTANT
+            return
+    RECORDING.keep_constant(node)

@@ -1,6 +1,7 @@
 """A gradient uses the data as it was in the forward pass, whatever its owner does to it afterwards."""
 
 import mmap
+from typing import TypeAlias
 
 import numpy as np
 
@@ -8,11 +9,14 @@ from ..core.node import Node
 from ..core.op import Array, Value
 from ..ops.base import as_array
 from ..ops.copies import compact
+from ..ops.parallel import for_each
 from ..ops.products import Sparse
 from .notes import Note
 
 SMALL_BYTES = 1 << 18  # A plain array up to this size is copied when recorded; a larger one is checksummed.
-CHECKSUMS: Note[list[tuple[Array, int]]] = Note()
+_PIECE = 1 << 22
+Checksum: TypeAlias = list[int]
+CHECKSUMS: Note[list[tuple[Array, Checksum]]] = Note()
 
 
 def protect(node: Node) -> None:
@@ -45,10 +49,18 @@ def verify(node: Node) -> None:
             )
 
 
-def checksum(array: Value) -> int:
-    from xxhash import xxh3_64_intdigest
+def checksum(array: Array) -> Checksum:
+    """A hash of each piece of the array's memory, on all cores."""
+    from xxhash import xxh3_64
 
-    return xxh3_64_intdigest(array.ravel("K"))
+    memory = array.ravel("K").view(np.uint8)
+    hashes = [0] * -(-len(memory) // _PIECE)
+
+    def fill(i: int) -> None:
+        hashes[i] = xxh3_64(memory[i * _PIECE : (i + 1) * _PIECE].data).intdigest()
+
+    for_each(fill, len(hashes))
+    return hashes
 
 
 def is_frozen(array: Array) -> bool:

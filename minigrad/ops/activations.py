@@ -14,14 +14,25 @@ from .near_one import ROUGH, mended
 from .reductions import keep, largest, summed, total
 from .selection import absolute, choose, maximum, minimum
 
+_MODERATE = {"d": 200.0, "f": 25.0}
 _SMALL = 64  # Below this size, the number of NumPy calls matters more than their speed per entry.
 
 
-@np.errstate(over="ignore")
-def _sigmoid(x: Value) -> Value:
+def _literal_sigmoid(x: Value) -> Value:
     denominator = np.exp(-x)
+    if not denominator.ndim:
+        return 1 / (denominator + 1)
     denominator += 1.0
-    return np.reciprocal(denominator, denominator) if denominator.ndim else 1 / denominator
+    return np.reciprocal(denominator, denominator)
+
+
+_quiet_sigmoid = np.errstate(over="ignore")(_literal_sigmoid)
+
+
+def _sigmoid(x: Value) -> Value:
+    """For a small array, to see that nothing can overflow is quicker than to silence the warning."""
+    is_safe = 0 < x.size < _SMALL and x.item(x.argmin()) > -10
+    return _literal_sigmoid(x) if is_safe else _quiet_sigmoid(x)
 
 
 @np.errstate(over="raise")
@@ -117,9 +128,14 @@ logaddexp = ufunc(
 NUMPY[np.logaddexp2] = lambda x, y: logaddexp(x * LN2, y * LN2) / LN2
 
 
+def _is_moderate(x: Value) -> bool:
+    """Whether the exponentials and their quotients stay in range without the shift by the maximum."""
+    limit = _MODERATE.get(x.dtype.char, 0)
+    return bool(x.size and x.flags.c_contiguous and -limit < x.item(x.argmin()) and x.item(x.argmax()) < limit)
+
+
 def _softmax(x: Value, axis: Shape) -> Value:
-    weights = x - largest.forward(x, axis, True)
-    weights = np.exp(weights, weights) if weights.ndim else np.exp(weights)
+    weights = np.exp(x if _is_moderate(x) else x - largest.forward(x, axis, True))
     weights /= summed.forward(weights, axis, True)
     return weights
 
@@ -144,13 +160,17 @@ def _log_softmax(x: Value, axis: Shape) -> Value:
 
 def _logsumexp(x: Value, axis: Shape, keepdims: bool) -> tuple[Value, Value, Value]:
     """The result, and the softmax's numerators and denominators."""
+    if _is_moderate(x):
+        weights = np.exp(x)
+        totals = summed.forward(weights, axis, True)
+        out = np.log(totals)
+        size = abs(out)
+        if size.item(size.argmin()) > ROUGH[x.dtype.char]:  # A result near 0 has more digits the other way.
+            return out if keepdims else out.squeeze(axis)[()], weights, totals
     top = largest.forward(x, axis, True)
-    weights = x - top if np.isfinite(top).all() else _difference(x, top)
-    weights = np.exp(weights, weights) if weights.ndim else np.exp(weights)
+    weights = np.exp(x - top if np.isfinite(top).all() else _difference(x, top))
     totals = summed.forward(weights, axis, True)
-    out = top + np.log(totals)
-    if out.size and not abs(out).min() > ROUGH.get(out.dtype.char, 1.0):
-        out = top + _log_total(weights, totals, axis)
+    out = top + _log_total(weights, totals, axis)
     return out if keepdims else out.squeeze(axis)[()], weights, totals
 
 
@@ -163,10 +183,11 @@ def _logsumexp_rule(g: Value, results: Value, x: Value, axis: Shape, keepdims: b
 
 
 def _log_softmax_rule(g: Value, out: Value, x: Value, axis: Shape) -> Value:
-    # g - softmax * sum(g), arranged so that nothing cancels where the softmax is nearly 1.
-    shares = np.exp(out)
-    others = -np.expm1(out) if is_recorded(out) else mended(1 - shares, lambda out: -np.expm1(out), out)
-    return shares * (g - total(g, axis, True)) + g * others
+    """g - softmax * sum(g). Where the softmax is nearly 1, it is arranged so that nothing cancels."""
+    shares, totals = np.exp(out), total(g, axis, True)
+    if not is_recorded(out) and out.size and out.item(out.argmax()) < -ROUGH.get(out.dtype.char, 1.0):
+        return g - shares * totals
+    return shares * (g - totals) - g * np.expm1(out)
 
 
 class _Shifted:

@@ -75,5 +75,4 @@ def _power(x: Value, y: Value) -> Value:
 power: Op = ufunc(np.power, _base_rule, _exponent_rule, forward=_power, scalar="{0} ** {1}")
 power.ufunc = None  # The operator knows quicker ways: x ** 2 is x * x.
 
-NUMPY[np.reciprocal] = lambda x: 1.0 / x
 NUMPY[np.divmod] = lambda x, y: (x // y, x % y)

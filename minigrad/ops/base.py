@@ -58,6 +58,12 @@ def as_array(data: Value) -> Value:
     return data.astype(float)
 
 
+def as_real(data: Value) -> Value:
+    """`as_array`, with integers as float64."""
+    data = as_array(data)
+    return data if data.dtype.kind == "f" else data.astype(float)
+
+
 _NO_DATES = (
     "expected numbers but found a date or duration; choose a unit first, as in np.asarray(durations) / "
     "np.timedelta64(1, 'D'). For dates, subtract a starting date before that"

@@ -69,4 +69,5 @@ def _of_shapes(function: Callable[..., Value]) -> Function:
 
 NUMPY.update({getattr(np, name): of_values(getattr(np, name)) for name in OF_VALUES})
 NUMPY.update({getattr(np, name): _of_shapes(getattr(np, name)) for name in OF_SHAPES})
+NUMPY[np.reciprocal] = lambda x: 1.0 / x if x.dtype.kind == "f" else of_values(np.reciprocal)(x)
 NUMPY[np.linalg.matrix_rank] = of_values(np.linalg.matrix_rank)

@@ -256,5 +256,6 @@ NUMPY[np.trace] = lambda a, offset=0, axis1=0, axis2=1: diagonal(a, offset, axis
 NUMPY[np.tril] = lambda m, k=0: gate(m, np.tril(np.ones(m.shape[-2:], bool), k))
 NUMPY[np.triu] = lambda m, k=0: gate(m, np.triu(np.ones(m.shape[-2:], bool), k))
 NUMPY[np.fliplr], NUMPY[np.flipud] = lambda m: flip(m, 1), lambda m: flip(m, 0)
+NUMPY[np.compress] = lambda condition, a, axis=None: take(a, np.flatnonzero(condition), axis)
 for _function in (np.roll, np.delete):
     NUMPY[_function] = rearranged(_function)

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ..core.op import NUMPY, Function, Value, define
 from .base import as_array, implements, refuse
+from .discrete import of_values
 from .indexing import along, rearranged
 
 # Every rule is handed all the arguments, so one join of n parts would cost n². More parts join as a tree.
@@ -91,6 +92,31 @@ NUMPY[np.dstack] = lambda tup: concatenate([np.atleast_3d(a) for a in tup], 2)
 NUMPY[np.column_stack] = lambda tup: concatenate([a if np.ndim(a) > 1 else np.reshape(a, (-1, 1)) for a in tup], 1)
 NUMPY[np.append] = lambda arr, values, axis=None: concatenate([arr, values], axis)
 NUMPY[np.unstack] = lambda x, axis=0: tuple(np.moveaxis(x, axis, 0))
+
+
+@implements(np.insert)
+def insert(arr: Value, obj: Value, values: Value, axis: int | None = None) -> Value:
+    arr = as_array(arr)
+    values = as_array(values).astype(arr.dtype)
+    old, new = np.arange(arr.size).reshape(arr.shape), arr.size + np.arange(values.size).reshape(values.shape)
+    sources = np.insert(old, obj if isinstance(obj, slice) else np.asarray(obj), new, axis)
+    return concatenate([arr, values], None)[sources]
+
+
+@implements(np.choose)
+def choose(a: Value, choices: Value, *, mode: str = "raise") -> Value:
+    a, *choices = np.broadcast_arrays(a, *choices)
+    picked = of_values(np.choose)(a, np.arange(len(choices)), mode=mode)
+    return np.take_along_axis(stack(choices), picked[None], 0)[0]
+
+
+@implements(np.apply_along_axis)
+def apply_along_axis(func1d: Function, axis: int, arr: Value, *args: Value, **keywords: Value) -> Value:
+    axis = normalize_axis_index(axis, arr.ndim)
+    rows = np.moveaxis(arr, axis, -1)
+    results = stack([func1d(rows[index], *args, **keywords) for index in np.ndindex(rows.shape[:-1])])
+    results = results.reshape(rows.shape[:-1] + results.shape[1:])
+    return np.moveaxis(results, range(arr.ndim - 1, results.ndim), range(axis, axis + results.ndim - arr.ndim + 1))
 
 
 def _splitter(function: Function) -> Function:

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core.op import NUMPY, Function, Joint, Op, Value, define
-from .base import as_array, implements, scalar_if_0d
+from .base import as_array, as_real, implements, scalar_if_0d
 from .copies import detach
 from .indexing import ARRAY, gather, scatter
 from .reductions import axes_of, euclidean_norm
 from .selection import gate
 from .short_axes import kept_shape
-from .triangles import solve_quickly
+from .triangles import invert_quickly, solve_quickly
 
 EighResult = namedtuple("EighResult", "eigenvalues eigenvectors")
 SlogdetResult = namedtuple("SlogdetResult", "sign logabsdet")
@@ -34,7 +34,7 @@ def _scale(g: Value) -> Value:
     return g[..., None, None]
 
 
-inv = NUMPY[np.linalg.inv] = define("inv", np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
+inv = NUMPY[np.linalg.inv] = define("inv", invert_quickly, lambda g, out, a: -out.mT @ g @ out.mT)
 _latest = threading.local()
 
 
@@ -114,11 +114,11 @@ def pinv(a: Value, rcond: Value = None, *, rtol: Value = None) -> Value:
 
 @implements(np.linalg.lstsq)
 def lstsq(a: Value, b: Value, rcond: float | None = None) -> tuple[Value, ...]:
-    a, b = as_array(a), as_array(b)
+    a, b = as_real(a), as_real(b)
     eps = float(np.finfo(np.result_type(a.dtype, 1.0)).eps)
     cutoff = eps * max(a.shape) if rcond is None else rcond if 0 <= rcond < 1 else eps / 2  # As LAPACK reads it.
     x, s = pinv(a, cutoff) @ b, singular_values(a)
-    rank = np.count_nonzero(s > cutoff * s[:1])
+    rank = np.sum(s > cutoff * s[:1], dtype=np.int32)
     residuals = np.atleast_1d(((a @ x - b) ** 2).sum(0))
     return x, residuals if a.shape[0] > a.shape[1] and rank == a.shape[1] else residuals[:0], rank, s
 
@@ -136,7 +136,8 @@ def _lower_weights(n: int, dtype: np.dtype[np.generic]) -> Value:
 
 def _cholesky_rule(g: Value, out: Value, a: Value) -> Value:
     inner = (out.mT @ g) * _lower_weights(out.shape[-1], out.dtype)
-    return _from_lower_triangle(solved(out.mT, solved(out.mT, inner).mT))
+    inverse = inv(out)
+    return _from_lower_triangle(inverse.mT @ inner @ inverse)
 
 
 def _over_gaps(inner: Value, values: Value, used: Value) -> Value:
@@ -283,8 +284,7 @@ def _matrix_norm(x: Value, ord: Value) -> Value:
 
 @implements(np.linalg.norm)
 def norm(x: Value, ord: Value = None, axis: Value = None, keepdims: bool = False) -> Value:
-    x = as_array(x)
-    x = x if x.dtype.kind == "f" else x.astype(float)
+    x = as_real(x)
     axes = axes_of(axis, x.ndim)
     if ord is None or (ord, len(axes)) in (("fro", 2), (2, 1)):
         return euclidean_norm(x, axes, keepdims)
@@ -294,6 +294,16 @@ def norm(x: Value, ord: Value = None, axis: Value = None, keepdims: bool = False
         out = _vector_norm(x, ord, axes)
     else:
         raise ValueError(f"a norm of order {ord!r} is not defined over {len(axes)} axes")
+    return out.reshape(kept_shape(x.shape, axes)) if keepdims else scalar_if_0d(out)
+
+
+NUMPY[np.linalg.matrix_norm] = lambda x, *, keepdims=False, ord="fro": norm(x, ord, (-2, -1), keepdims)
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Value, *, axis: Value = None, keepdims: bool = False, ord: Value = 2) -> Value:
+    x, axes = as_real(x), axes_of(axis, x.ndim)
+    out = euclidean_norm(x, axes, False) if ord == 2 else _vector_norm(x, ord, axes)
     return out.reshape(kept_shape(x.shape, axes)) if keepdims else scalar_if_0d(out)
 
 

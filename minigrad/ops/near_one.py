@@ -14,8 +14,8 @@ def mended(quick: Value, exact: Function, x: Value) -> Value:
         return quick if quick >= limit else exact(x)
     if not quick.size or quick.item(quick.argmin()) >= limit:
         return quick
-    is_rough = quick < limit
-    if np.count_nonzero(is_rough) > quick.size // 8:
+    rough = np.flatnonzero(quick < limit)
+    if len(rough) > quick.size // 4 or not (quick.flags.c_contiguous and x.flags.c_contiguous):
         return exact(x)
-    quick[is_rough] = exact(x[is_rough])
+    quick.reshape(-1)[rough] = exact(x.take(rough))
     return quick

@@ -1,9 +1,10 @@
 """Large jobs in cache-sized blocks, on all cores. NumPy lets go of the interpreter while it computes."""
 
+import math
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.op import Function, Op, Value
+from ..core.op import Function, Op, Shape, Value
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 LARGE = 1 << 18  # Entries from which an elementwise op is worth splitting.
@@ -44,6 +45,16 @@ _lock = threading.Lock()
 _holders: list[Any] = []
 
 
+def threads() -> int:
+    """As many as BLAS may use, which is what `OMP_NUM_THREADS` and threadpoolctl set."""
+    with _lock:
+        if _holders:
+            allowed = _holders[0].get_original_num_threads()["blas"]
+        else:
+            allowed = min([blas.num_threads for blas in _blas(False).lib_controllers], default=None)
+    return min(CORES, allowed or int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or CORES))
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """BLAS's own threads would compete with ours. Its setting is global, so the last one out restores it."""
@@ -71,7 +82,7 @@ def recycled(shape: tuple[int, ...], dtype: Any) -> Value:
     New memory comes from the system a page at a time, which takes longer than the arithmetic that fills it.
     """
     with _lock:
-        for i in range(len(_buffers)):
+        for i in reversed(range(len(_buffers))):  # The latest is the likeliest to be in the cache.
             if _buffers[i].shape == shape and _buffers[i].dtype == dtype and not _users(i):
                 _buffers.append(_buffers.pop(i))
                 _buffers[-1].flags.writeable = True
@@ -84,13 +95,13 @@ def recycled(shape: tuple[int, ...], dtype: Any) -> Value:
 
 def for_each(task: Callable[[int], object], count: int) -> None:
     """Run `task(0)` to `task(count - 1)`, each on whichever thread is free, this one included."""
-    remaining = iter(range(count))
+    remaining, helping = iter(range(count)), min(threads(), count) - 1 if count > 1 else 0
 
     def work() -> None:
         for i in remaining:
             task(i)
 
-    helpers = [_pool(os.getpid()).submit(copy_context().run, work) for _ in range(min(CORES, count) - 1)]
+    helpers = [_pool(os.getpid()).submit(copy_context().run, work) for _ in range(helping)]
     try:
         work()
     finally:
@@ -121,20 +132,33 @@ def tall_product(x: Value, y: Value) -> Value:
     return out if by_row else out.sum(0)
 
 
+def block_rows(shape: Shape, entries: int = 2 * _BLOCK) -> int:
+    return max(entries // math.prod(shape[1:]), 1)
+
+
+def _has_rows(x: Value, shape: Shape) -> bool:
+    return getattr(x, "ndim", 0) == len(shape) and len(x) > 1
+
+
+def rows_of(x: Value, rows: slice, shape: Shape) -> Value:
+    """As much of an operand as goes into these rows of a result of this shape."""
+    return x[rows] if _has_rows(x, shape) else x
+
+
+def goes_by_rows(shape: Shape, operands: Iterable[Value]) -> bool:
+    """Whether there are enough rows, and they lie one after the other in memory."""
+    by_columns = any(_has_rows(x, shape) and 0 < abs(x.strides[0]) < abs(x.strides[-1]) for x in operands)
+    return shape[0] >= 8 and not by_columns
+
+
 def in_blocks(function: Function, *args: Value) -> Value:
     """`function(*args)` for a function that goes `by_rows`. Its temporary arrays then stay in the cache."""
     shape = np.broadcast_shapes(*[getattr(arg, "shape", ()) for arg in args])
-    split = [getattr(arg, "ndim", 0) == len(shape) and len(arg) > 1 for arg in args]
-    if shape[0] < 16 or any(
-        is_split and abs(arg.strides[0]) < abs(arg.strides[-1]) for arg, is_split in zip(args, split)
-    ):
+    if not goes_by_rows(shape, args):
         return function(*args)
 
-    # NumPy is slow along a short last axis, so a block that is reduced along one is stored column by column.
-    layout = "F" if type(args[-1]) is tuple and shape[-1] <= 32 else None
-
-    def part(rows: slice, order: Any = None) -> list[Value]:
-        return [np.asarray(arg[rows], order=order) if is_split else arg for arg, is_split in zip(args, split)]
+    def part(rows: slice) -> list[Value]:
+        return [rows_of(arg, rows, shape) for arg in args]
 
     probe = part(slice(2))
     sample = function(*probe)
@@ -142,14 +166,14 @@ def in_blocks(function: Function, *args: Value) -> Value:
         return function(*args)
     out = recycled(shape, sample.dtype)
     direct = isinstance(function, np.ufunc)
-    step = max((8 if direct else 1 if layout else 2) * _BLOCK * shape[0] // out.size, 1)
+    step = block_rows(shape, (8 if direct else 2) * _BLOCK)
 
     def fill(i: int) -> None:
         rows = slice(i * step, (i + 1) * step)
         if direct:
             function(*part(rows), out=out[rows])
         else:
-            out[rows] = function(*part(rows, layout))
+            out[rows] = function(*part(rows))
 
     for_each(fill, -(-shape[0] // step))
     return out

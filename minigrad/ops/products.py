@@ -1,5 +1,6 @@
 """Matrix products and their relatives."""
 
+import math
 import string
 from collections import Counter
 from functools import lru_cache, reduce
@@ -43,9 +44,9 @@ def _left_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
 
 def _right_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
     if x.ndim == 1:
-        return g * x if y.ndim == 1 else x[:, None] * g[..., None, :]
+        return g * x if y.ndim == 1 else x[:, None] * (g if y.ndim == 2 else g[..., None, :])
     if x.ndim > 2 >= y.ndim:  # One product over the whole batch, in place of one for each matrix and a sum.
-        rows = int(np.prod(x.shape[:-1]))
+        rows = math.prod(x.shape[:-1])
         x, g = x.reshape(rows, x.shape[-1]), g.reshape(rows, *y.shape[1:])
     return matmul(x.mT, g)
 
@@ -104,6 +105,14 @@ def tensordot(a: Value, b: Value, axes: Value = 2) -> Value:
     return einsum(a, left, b, right, [i for i in left + right if i not in over_a])
 
 
+@implements(np.vecdot, np.linalg.vecdot)
+def vecdot(x1: Value, x2: Value, axis: int = -1) -> Value:
+    x1, x2 = np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1)
+    if x1.shape[-1] != x2.shape[-1]:
+        raise ValueError(f"vecdot takes vectors of one length, not {x1.shape[-1]} and {x2.shape[-1]}")
+    return (x1 * x2).sum(-1, np.result_type(x1.dtype, x2.dtype))
+
+
 @implements(np.kron)
 def kron(a: Value, b: Value) -> Value:
     a, b = as_array(a), as_array(b)
@@ -126,7 +135,6 @@ def cross(a: Value, b: Value, axisa: int = -1, axisb: int = -1, axisc: int = -1,
 NUMPY[np.inner] = lambda a, b: tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else np.multiply(a, b)
 NUMPY[np.outer] = lambda a, b: np.ravel(a)[:, None] * np.ravel(b)[None, :]
 NUMPY[np.vdot] = lambda a, b: matmul(np.ravel(a), np.ravel(b))
-NUMPY[np.vecdot] = lambda x1, x2, axis=-1: (np.moveaxis(x1, axis, -1) * np.moveaxis(x2, axis, -1)).sum(-1)
 NUMPY[np.linalg.multi_dot] = lambda arrays: reduce(dot, arrays)
 
 
@@ -139,6 +147,8 @@ def einsum(*operands: Value, optimize: Value = True) -> Value:
         subscripts = ",".join(spelled) + ("" if output is None else "->" + output)
         operands = (subscripts, *operands[: 2 * len(spelled) : 2])
     arrays = [as_array(a) for a in operands[1:]]
+    dtype = np.result_type(*[a.dtype for a in arrays])
+    arrays = [a.astype(dtype, copy=False) for a in arrays]  # Or two small integers might overflow before a float joins.
     inputs, output, path = _plan(operands[0].replace(" ", ""), tuple(a.shape for a in arrays))
     terms = [_without_repeats(a, letters) for a, letters in zip(arrays, inputs)]
     for step in path:
@@ -182,7 +192,7 @@ def _without_repeats(a: Value, letters: str) -> Term:
 def _summed_except(term: Term, needed: str) -> Term:
     a, letters = term
     axis = tuple(i for i, letter in enumerate(letters) if letter not in needed)
-    return a.sum(axis) if axis else a, "".join(letter for letter in letters if letter in needed)
+    return a.sum(axis, a.dtype) if axis else a, "".join(letter for letter in letters if letter in needed)
 
 
 def _arranged(a: Value, letters: str, order: str) -> Value:
@@ -199,7 +209,7 @@ def _contract(first: Term, second: Term, needed: str) -> Term:
     rows, columns = "".join(c for c in left if c not in right), "".join(c for c in right if c not in left)
 
     def as_matrices(x: Value, letters: str, size: dict[str, int], *groups: str) -> Value:
-        shape = (*[size[c] for c in batch], *[int(np.prod([size[c] for c in group])) for group in groups])
+        shape = (*[size[c] for c in batch], *[math.prod([size[c] for c in group]) for group in groups])
         x = _arranged(x, letters, batch + "".join(groups))
         return x if x.shape == shape else x.reshape(shape)
 

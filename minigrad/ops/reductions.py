@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ..core import backward
 from ..core.op import NUMPY, Function, Op, Shape, Value, define
 from .arithmetic import square
-from .base import as_array, implements
+from .base import as_array, as_real, implements, refuse
 from .copies import astype
 from .elementary import sqrt
 from .selection import gate
@@ -109,6 +109,19 @@ def unbroadcast(g: Value, shape: Shape) -> Value:
     return backward.unbroadcast(g, shape, total)
 
 
+def checked_mask(where: Value) -> Value:
+    mask = as_array(where)
+    if mask.dtype != np.bool_:
+        raise TypeError(f"where= takes booleans, not {mask.dtype}")
+    return mask
+
+
+def as_floats(a: Value, dtype: Value) -> Value:
+    if np.dtype(dtype).kind != "f":
+        raise refuse("dtype", dtype)
+    return as_array(a).astype(dtype)
+
+
 def _accumulation(op: Op, neutral: int, join: np.ufunc) -> Function:
     def reduce(
         a: Value,
@@ -119,11 +132,12 @@ def _accumulation(op: Op, neutral: int, join: np.ufunc) -> Function:
         initial: Value = None,
         where: Value = True,
     ) -> Value:
-        a = as_array(a) if dtype is None else as_array(a).astype(dtype)
+        a = as_array(a) if dtype is None else as_array(a).astype(dtype, copy=False)
         if where is not True:
-            a = np.where(where, a, neutral)
+            a = np.where(checked_mask(where), a, neutral)
         out = op(a, axes_of(axis, a.ndim), keepdims)
-        return out if initial is None else join(out, initial)
+        out = out if dtype is None else out.astype(dtype, copy=False)
+        return out if initial is None else join(out, as_array(initial).astype(out.dtype))
 
     return reduce
 
@@ -134,7 +148,9 @@ def _choice(op: Op, join: np.ufunc) -> Function:
     ) -> Value:
         if where is not True and initial is None:
             raise ValueError("where= needs initial=, the result for a row with nothing selected")
-        a = as_array(a) if where is True else np.where(where, a, initial)
+        a = as_array(a)
+        initial = None if initial is None else as_array(initial).astype(a.dtype)
+        a = a if where is True else np.where(checked_mask(where), a, initial)
         out = op(a, axes_of(axis, a.ndim), keepdims)
         return out if initial is None else join(out, initial)
 
@@ -145,8 +161,9 @@ def _running(op: Op) -> Function:
     def accumulate(a: Value, axis: int | None = None, dtype: Value = None) -> Value:
         a = as_array(a) if dtype is None else as_array(a).astype(dtype)
         if axis is None or a.ndim == 0:
-            return op(a.reshape(-1))
-        return op(a) if axis in (-1, a.ndim - 1) else op(a.swapaxes(axis, -1)).swapaxes(axis, -1)
+            a, axis = a.reshape(-1), -1
+        out = op(a) if axis in (-1, a.ndim - 1) else op(a.swapaxes(axis, -1)).swapaxes(axis, -1)
+        return out if dtype is None else out.astype(dtype, copy=False)
 
     return accumulate
 
@@ -159,8 +176,8 @@ NUMPY[np.cumsum], NUMPY[np.cumprod] = _running(running_sum), _running(running_pr
 
 @implements(np.mean)
 def mean(a: Value, axis: Value = None, dtype: Value = None, *, keepdims: bool = False, where: Value = True) -> Value:
-    a = as_array(a) if dtype is None else as_array(a).astype(dtype)
+    a = as_array(a) if dtype is None else as_floats(a, dtype)
     if where is True:
         return averaged(a, axes_of(axis, a.ndim), keepdims)
-    sums = np.sum(a, axis, keepdims=keepdims, where=where)
+    sums = np.sum(as_real(a), axis, keepdims=keepdims, where=where)
     return sums / np.sum(np.broadcast_to(where, a.shape), axis, sums.dtype, keepdims=keepdims)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..core.op import NUMPY, Op, Value, define, ufunc
-from .base import as_array, implements, scalar_if_0d
+from .base import as_array, as_real, implements, scalar_if_0d
 
 
 def _gate(g: Value, mask: Value) -> Value:
@@ -56,7 +56,12 @@ clamp = define(
     kind="elementwise",
     expansion=lambda x, low, high: minimum(maximum(x, low), high),
 )
-NUMPY[np.copysign] = lambda x, y: scalar_if_0d(np.where(np.signbit(y), -np.abs(x), np.abs(x)))
+
+
+@implements(np.copysign)
+def copysign(x: Value, y: Value) -> Value:
+    size = np.abs(x if isinstance(x, int | float) else as_real(x))
+    return scalar_if_0d(np.where(np.signbit(y), -size, size))
 
 
 @implements(np.where)
@@ -64,7 +69,20 @@ def where(condition: Value, x: Value = None, y: Value = None) -> Value:
     if x is None and y is None:
         return np.nonzero(condition)
     condition = as_array(condition)
+    x, y = (side if isinstance(side, int | float) else as_array(side) for side in (x, y))
     return choose(condition if condition.dtype == np.bool_ else condition != 0, x, y)
+
+
+@implements(np.select)
+def select(condlist: Value, choicelist: Value, default: Value = 0) -> Value:
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ValueError(f"select takes as many conditions as choices, not {len(condlist)} and {len(choicelist)}")
+    result = default
+    for condition, choice in reversed(list(zip(condlist, choicelist))):
+        if as_array(condition).dtype != np.bool_:
+            raise TypeError(f"each condition of select must be boolean, not {as_array(condition).dtype}")
+        result = where(condition, choice, result)
+    return result.copy()
 
 
 @implements(np.clip)

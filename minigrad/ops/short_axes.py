@@ -5,7 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..core.op import Array, Function, Shape, Value
+from ..core.op import Array, Shape, Value
+from .parallel import LARGE, tall_product
 
 SHORT = 32
 _PAIRWISE = 128  # Along a longer last axis, NumPy's own sum is the more accurate.
@@ -32,14 +33,21 @@ def _ones(length: int, dtype: np.dtype[np.generic]) -> Array:
     return np.ones(length, dtype)
 
 
+def _row_sums(x: Array) -> Value:
+    ones = _ones(x.shape[1], x.dtype)
+    return x.dot(ones) if x.size < LARGE or len(x) < x.shape[1] else tall_product(x, ones)
+
+
 def sum_along(x: Value, axis: Shape, keepdims: Value) -> Value:
     """`x.sum(...)`, as accurate as NumPy's."""
+    if len(axis) == x.ndim and not keepdims:
+        return np.add.reduce(x, None)
     groups = _grouped(x.shape, axis, keepdims) if x.size >= 256 else None
     if groups is None or x.dtype.char not in "fd" or not x.flags.c_contiguous:
         return np.add.reduce(x, axis, keepdims=keepdims)
     before, along, after, shape = groups
     if after == 1 and before > 1 and along <= _PAIRWISE:
-        return x.reshape(before, along).dot(_ones(along, x.dtype)).reshape(shape)
+        return _row_sums(x.reshape(before, along)).reshape(shape)
     if 1 < after <= SHORT:
         return np.einsum("ijk->ik", x.reshape(before, along, after)).reshape(shape)
     return np.add.reduce(x, axis, keepdims=keepdims)
@@ -54,15 +62,15 @@ def sum_in_any_order(x: Array, axis: Shape, keepdims: bool) -> Value:
     ones = _ones(along, x.dtype)
     if x.ndim == 1 and not keepdims:
         return x.dot(ones)
-    if x.ndim == 2 and len(axis) == 1:
-        sums = x.dot(ones) if axis[0] else ones.dot(x)
-    elif after == 1:
-        sums = x.reshape(before, along).dot(ones)
+    if x.ndim == 2 and axis == (0,):
+        return ones.dot(x)[None] if keepdims else ones.dot(x)
+    if after == 1:
+        sums = _row_sums(x.reshape(before, along))
     elif before == 1 or along * after >= 64:
         sums = ones @ x.reshape(before, along, after)
     else:
         return sum_along(x, axis, keepdims)
-    return sums.reshape(shape) if shape else sums.item() * x.dtype.type(1)
+    return sums.reshape(shape) if shape else sums.ravel()[0]
 
 
 def extreme_along(pick: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
@@ -77,17 +85,20 @@ def extreme_along(pick: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
     return np.concatenate([pick.reduce(rows[i : i + _ROWS].T.copy()) for i in range(0, before, _ROWS)]).reshape(shape)
 
 
-def all_pairs(function: Value, otherwise: Function, x: Value, y: Value) -> Value:
-    """`function(x, y)`. Where one of them is stretched along the last axis but one, as in x[:, None] - y, it is
-    repeated first, so that the last two axes run as one."""
-    if x.shape == y.shape or x.ndim + y.ndim <= 4:
-        return otherwise(x, y)
-    shape = np.broadcast(x, y).shape
-    is_plain = x.dtype == y.dtype and x.dtype.char in "fd" and x.flags.c_contiguous and y.flags.c_contiguous
-    if is_plain and len(shape) > 2 and 1 < shape[-1] <= SHORT and shape[-2] > 1:
-        stretched = (*shape[:-2], 1, shape[-1])
-        for repeated in (x, y):
-            if repeated.shape == stretched:
-                out = repeated.repeat(shape[-2], -2)
-                return function(out, y, out) if repeated is x else function(x, out, out)
-    return otherwise(x, y)
+def all_pairs(function: Value, x: Value, y: Value) -> Value:
+    """The ufunc `function` of an operand such as x[:, None] and another. That one is repeated along the last axis but
+    one first, so that the last two axes run as one."""
+    if x.shape[-2] == 1:
+        repeated = x.repeat(y.shape[-2], -2)
+        return function(repeated, y, repeated)
+    repeated = y.repeat(x.shape[-2], -2)
+    return function(x, repeated, repeated)
+
+
+def are_all_pairs(x: Array, y: Array) -> bool:
+    if x.ndim < 2 or y.ndim < 2 or x.size * y.size < 4096 or x.dtype != y.dtype or x.dtype.char not in "fd":
+        return False
+    single, many = (x, y) if x.shape[-2] == 1 else (y, x)
+    is_shared = 2 < single.ndim >= many.ndim and all(length == 1 for length in many.shape[:-2])
+    fits = single.shape[-2] == 1 < many.shape[-2] and 1 < x.shape[-1] == y.shape[-1] <= SHORT
+    return is_shared and fits and x.flags.c_contiguous and y.flags.c_contiguous

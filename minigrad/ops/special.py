@@ -8,6 +8,7 @@ import numpy as np
 
 from ..core.op import Function, Knowledge, Op, Value, define
 from .activations import log_sigmoid, sigmoid
+from .base import as_real
 from .selection import gate
 
 _ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
@@ -50,10 +51,10 @@ def _xlogy_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
     return gate(g * x / np.where(defined, y, 1), defined)
 
 
-xlogy = _from_scipy("xlogy", lambda g, out, x, y: g * np.log(y), _xlogy_rule)
+xlogy = _from_scipy("xlogy", lambda g, out, x, y: g * np.log(y + 0.0), _xlogy_rule)
 
 SCIPY: dict[str, Function] = {
-    "expit": sigmoid,
-    "log_expit": log_sigmoid,
+    "expit": lambda x: sigmoid(as_real(x)),
+    "log_expit": lambda x: log_sigmoid(as_real(x)),
     **{op.name: op for op in (erf, erfc, ndtr, log_ndtr, logit, gammaln, digamma, xlogy)},
 }

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from ..core.op import NUMPY, Shape, Value, define
-from .base import as_array, implements, scalar_if_0d
-from .reductions import averaged, axes_of, count, euclidean_norm, largest
-from .short_axes import kept_shape
+from .base import as_array, as_real, implements
+from .discrete import of_values
+from .indexing import ARRAY, scatter
+from .reductions import as_floats, averaged, axes_of, checked_mask, count, euclidean_norm, largest
 
 
 def _centred(x: Value, axis: Shape) -> Value:
@@ -26,33 +27,43 @@ centred = define(
 )
 
 
-def _deviations(a: Value, axis: Value, dtype: Value, ddof: float) -> tuple[Value, Shape, float]:
-    a = as_array(a)
-    a, axes = a.astype(dtype) if dtype else a if a.dtype.kind == "f" else a.astype(float), axes_of(axis, a.ndim)
-    return centred(a, axes), axes, max(count(a.shape, axes) - ddof, 0)
+def _deviations(a: Value, axis: Value, dtype: Value, ddof: float, where: Value) -> tuple[Value, Shape, Value]:
+    """Each entry's distance from its mean, the axes, and the degrees of freedom."""
+    a = as_real(a) if dtype is None else as_floats(a, dtype)
+    axes, ddof = axes_of(axis, a.ndim), float(ddof)
+    if where is True:
+        return centred(a, axes), axes, max(count(a.shape, axes) - ddof, 0)
+    freedom = np.sum(np.broadcast_to(checked_mask(where), a.shape), axes, a.dtype, keepdims=True) - ddof
+    deviations = np.where(where, a - np.mean(a, axes, keepdims=True, where=where), 0)
+    return deviations, axes, np.where(freedom > 0, freedom, math.nan)
 
 
 @implements(np.var)
-def var(a: Value, axis: Value = None, dtype: Value = None, *, ddof: float = 0, keepdims: bool = False) -> Value:
-    deviations, axes, freedom = _deviations(a, axis, dtype, ddof)
-    return (deviations**2).sum(axes, keepdims=keepdims) / freedom
+def var(
+    a: Value, axis: Value = None, dtype: Value = None, *, ddof: float = 0, keepdims: bool = False, where: Value = True
+) -> Value:
+    deviations, axes, freedom = _deviations(a, axis, dtype, ddof, where)
+    squares = (deviations**2).sum(axes, keepdims=keepdims)
+    return squares / (freedom if where is True else freedom.reshape(squares.shape))
 
 
 @implements(np.std)
-def std(a: Value, axis: Value = None, dtype: Value = None, *, ddof: float = 0, keepdims: bool = False) -> Value:
-    deviations, axes, freedom = _deviations(a, axis, dtype, ddof)
-    return euclidean_norm(deviations / math.sqrt(freedom), axes, keepdims)
+def std(
+    a: Value, axis: Value = None, dtype: Value = None, *, ddof: float = 0, keepdims: bool = False, where: Value = True
+) -> Value:
+    deviations, axes, freedom = _deviations(a, axis, dtype, ddof, where)
+    return euclidean_norm(deviations / freedom**0.5, axes, keepdims)
 
 
-@implements(np.median)
-def median(a: Value, axis: Value = None, *, keepdims: bool = False) -> Value:
-    a = as_array(a)
-    axes = axes_of(axis, a.ndim)
-    n, moved = count(a.shape, axes), np.moveaxis(a, axes, range(-len(axes), 0))
-    ranked = np.sort(moved.reshape(*moved.shape[: a.ndim - len(axes)], n))
-    middle = ranked[..., (n - 1) // 2 : n // 2 + 1].mean(-1)
-    middle = np.where(np.isnan(ranked[..., -1]), ranked[..., -1], middle)
-    return middle.reshape(kept_shape(a.shape, axes)) if keepdims else scalar_if_0d(middle)
+@implements(np.bincount)
+def bincount(x: Value, weights: Value = None, minlength: int = 0) -> Value:
+    if weights is None:
+        return of_values(np.bincount)(x, minlength=minlength)
+    x, weights = as_array(x), as_array(weights)
+    if x.ndim != 1 or weights.shape != x.shape:
+        raise ValueError(f"bincount takes a vector and a weight for each entry, not {x.shape} and {weights.shape}")
+    length = len(np.bincount(np.asarray(x), minlength=minlength))
+    return scatter(weights.astype(np.float64), (length,), (ARRAY,), x.astype(np.intp))
 
 
 @implements(np.average)
@@ -61,6 +72,7 @@ def average(
 ) -> Value:
     a = as_array(a)
     weights = np.ones(a.shape, np.result_type(a.dtype, 1.0)) if weights is None else as_array(weights)
+    a, weights = (x.astype(np.result_type(a.dtype, weights.dtype, 1.0), copy=False) for x in (a, weights))
     if weights.shape != a.shape:
         axes = () if axis is None else np.atleast_1d(axis) % a.ndim
         if weights.shape != tuple(a.shape[i] for i in axes):
@@ -86,9 +98,9 @@ def cov(
 
     x = variables(m) if y is None else np.concatenate([variables(m), variables(y)])
     ones = np.ones(x.shape[1])
-    reliability = ones if aweights is None else as_array(aweights)
+    reliability = ones if aweights is None else as_real(aweights)
     weights = reliability * (ones if fweights is None else as_array(fweights))
-    freedom = weights.sum() - (int(not bias) if ddof is None else ddof) * (weights @ reliability) / weights.sum()
+    freedom = weights.sum() - (int(bias == 0) if ddof is None else ddof) * (weights @ reliability) / weights.sum()
     centred = x - (x @ weights)[:, None] / weights.sum()
     return ((centred * weights) @ centred.T / freedom).squeeze()
 
@@ -101,5 +113,3 @@ def corrcoef(x: Value, y: Value = None, rowvar: bool = True) -> Value:
 
 
 NUMPY[np.ptp] = lambda a, axis=None, *, keepdims=False: a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
-NUMPY[np.nansum] = lambda a, *args, **keywords: np.sum(a, *args, **keywords, where=~np.isnan(a))
-NUMPY[np.nanmean] = lambda a, *args, **keywords: np.mean(a, *args, **keywords, where=~np.isnan(a))

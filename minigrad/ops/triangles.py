@@ -1,34 +1,33 @@
-"""Solving with a triangular matrix, which NumPy would factorise like any other."""
+"""Solving with a triangular matrix, or inverting one, which NumPy would factorise like any other."""
 
 import numpy as np
 
 from ..core.op import Array, Value
 
-_SMALLEST = 24  # Up to this size there is nothing to gain.
+_SMALLEST = 32  # Up to this size there is nothing to gain.
+
+
+def _is_lower(a: Array) -> bool:
+    if a.ndim != 2 or a.shape[0] != a.shape[1] or len(a) <= _SMALLEST or a.dtype.char not in "fd" or a[0, -1]:
+        return False
+    last = len(a) - 1 - (a != 0)[:, ::-1].argmax(1)  # The last entry of each row that is not 0.
+    return bool((last <= np.arange(len(a))).all())
 
 
 def solve_quickly(a: Value, b: Value) -> Value:
     """`np.linalg.solve(a, b)`, for a `b` that is a matrix."""
-    is_one_system = a.ndim == b.ndim == 2 and a.shape[0] == a.shape[1] == b.shape[0]
-    if is_one_system and len(a) > 2 * _SMALLEST and a.dtype == b.dtype and a.dtype.char in "fd":
-        for is_lower, lower in ((True, a), (False, a.T)):
-            if _is_lower(lower):
-                x = np.array(b, order="C")
-                _substitute(a, x, is_lower)
-                return x
+    if a.ndim == b.ndim == 2 and len(a) == len(b) and a.dtype == b.dtype and len(a) + b.shape[1] > 3 * _SMALLEST:
+        is_lower = _is_lower(a)
+        if is_lower or _is_lower(a.T):
+            x = np.array(b, order="C")
+            _substitute(a, x, is_lower)
+            return x
     return np.linalg.solve(a, b)
-
-
-def _is_lower(a: Array) -> bool:
-    half = len(a) // 2
-    if len(a) <= 4 * _SMALLEST:
-        return not a[0, -1] and not np.triu(a, 1).any()
-    return not a[0, -1] and not a[:half, half:].any() and _is_lower(a[:half, :half]) and _is_lower(a[half:, half:])
 
 
 def _substitute(a: Array, x: Array, is_lower: bool) -> None:
     """Solve in place, half by half, so that nearly all the work is matrix products."""
-    if len(a) <= _SMALLEST:
+    if len(a) <= 1.5 * _SMALLEST:
         x[...] = np.linalg.solve(a, x) if x.shape[1] <= len(a) else np.linalg.inv(a) @ x
         return
     first, second = slice(len(a) // 2), slice(len(a) // 2, None)
@@ -37,3 +36,21 @@ def _substitute(a: Array, x: Array, is_lower: bool) -> None:
     _substitute(a[first, first], x[first], is_lower)
     x[second] -= a[second, first] @ x[first]
     _substitute(a[second, second], x[second], is_lower)
+
+
+def invert_quickly(a: Value) -> Value:
+    if not _is_lower(a):
+        return np.linalg.inv(a)
+    inverse = np.zeros(a.shape, a.dtype)
+    _invert(a, inverse)
+    return inverse
+
+
+def _invert(lower: Array, out: Array) -> None:
+    if len(lower) <= _SMALLEST:
+        out[...] = np.linalg.inv(lower.T).T  # An upper triangle needs no pivoting.
+        return
+    first, second = slice(len(lower) // 2), slice(len(lower) // 2, None)
+    _invert(lower[first, first], out[first, first])
+    _invert(lower[second, second], out[second, second])
+    out[second, first] = -out[second, second] @ (lower[second, first] @ out[first, first])

@@ -1,6 +1,5 @@
 """Times each contender in a process of its own, checks that they agree, and prints a Markdown table."""
 
-import itertools
 import json
 import os
 import statistics
@@ -12,7 +11,7 @@ from collections import namedtuple
 
 import numpy as np
 
-ROUNDS = 3
+ROUNDS, TURN = 5, 0.08  # How many turns each contender has at a row, and their length in seconds.
 ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
@@ -24,11 +23,11 @@ Measured = namedtuple("Measured", "numbers microseconds waited")
 def microseconds(call, seconds=0.6):
     """The lower quartile of many batches: steadier than the mean on a shared machine, fairer than the best."""
     start = time.perf_counter()
-    while time.perf_counter() - start < seconds / 4:
+    while time.perf_counter() - start < seconds / 3:
         call()
-    number = max(1, int(0.01 / timeit.timeit(call, number=1)))
+    number = max(1, int(0.002 / timeit.timeit(call, number=1)))
     times, start = [], time.perf_counter()
-    while time.perf_counter() - start < seconds or len(times) < 7:
+    while time.perf_counter() - start < seconds or len(times) < 4:
         times.append(timeit.timeit(call, number=number) / number)
     return 1e6 * sorted(times)[len(times) // 4]
 
@@ -41,28 +40,38 @@ def summary(result):
     return [float(np.abs(flat).sum()), float(np.abs(flat) @ np.linspace(1, 2, flat.size))]
 
 
-def _work(contender, row_names, rows):
-    for name in row_names:
-        if call := contender(rows[name]()):
-            start = time.perf_counter()
-            first = call()
-            waited = time.perf_counter() - start
-            print(json.dumps([name, summary(first), microseconds(call, 0.2), waited]), flush=True)
+def _work(contender, rows):
+    """Answer each row's name on the standard input with one turn's measurement."""
+    latest = None
+    for line in sys.stdin:
+        name = json.loads(line)
+        if name != latest:
+            latest, first = name, None
+            if call := contender(rows[name]()):
+                start = time.perf_counter()
+                first = summary(call()), time.perf_counter() - start
+        print(json.dumps(first and [first[0], microseconds(call, TURN), first[1]]), flush=True)
 
 
-def _measure(contenders, row_names):
-    """Each contender's result, time and first wait for each row, on all cores or on one, whichever was quicker.
+def start_worker(contender, settings):
+    command = [sys.executable, sys.argv[0], "--worker", contender]
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | settings
+    )
 
-    They take turns, so that a spell in which the machine is slow does not fall on one of them alone.
+
+def measure(workers, name):
+    """Each contender's result, best time and first wait for a row. `workers` are pairs of a contender and a process.
+
+    They take short turns, so that a spell in which the machine is slow does not fall on one of them alone.
     """
-    best = {contender: {} for contender in contenders}
-    for settings, contender in itertools.product([{}, ONE_THREAD] * ROUNDS, contenders):
-        command = [sys.executable, sys.argv[0], "--worker", contender, *row_names]
-        output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, env=os.environ | settings)
-        for line in output.stdout.splitlines():
-            name, numbers, took, waited = json.loads(line)
-            earlier = best[contender].get(name, Measured(numbers, took, waited))
-            best[contender][name] = earlier._replace(microseconds=min(took, earlier.microseconds))
+    best = {}
+    for contender, worker in workers * ROUNDS:
+        print(json.dumps(name), file=worker.stdin, flush=True)
+        if answer := json.loads(worker.stdout.readline()):
+            turn = Measured(*answer)
+            earlier = best.get(contender, turn)
+            best[contender] = earlier._replace(microseconds=min(turn.microseconds, earlier.microseconds))
     return best
 
 
@@ -92,8 +101,13 @@ def main(groups, contenders, ours):
     """
     if sys.argv[1:2] == ["--worker"]:
         rows = {name: row for group in groups.values() for name, row in group.items()}
-        return _work(contenders[sys.argv[2]], sys.argv[3:], rows)
+        return _work(contenders[sys.argv[2]], rows)
+    workers = [(name, start_worker(name, settings)) for settings in ({}, ONE_THREAD) for name in contenders]
     for title, rows in groups.items():
         chosen = [name for name in rows if not sys.argv[1:] or any(word in title + name for word in sys.argv[1:])]
         if chosen:
-            _print_table(title, chosen, _measure(contenders, chosen), ours)
+            by_row = {name: measure(workers, name) for name in chosen}
+            results = {c: {name: found[c] for name, found in by_row.items() if c in found} for c in contenders}
+            _print_table(title, chosen, results, ours)
+    for _, worker in workers:
+        worker.communicate()
