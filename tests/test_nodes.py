@@ -13,9 +13,9 @@ import minigrad as mg
 from minigrad.core import Joint, Op, Tensor
 from minigrad.eager.ancestry import ancestors
 from minigrad.eager.interpreter import Eager, current, node_of
-from minigrad.eager.marks import CANCELLED, EXTREME, WATCHED
 from minigrad.eager.routes import all_parents, computed
 from minigrad.eager.sites import location
+from minigrad.eager.stable.marks import CANCELLED, EXTREME, WATCHED
 from minigrad.ops import linalg
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..core.op import Op, Shape, Value
-from ..eager.ranges import is_within
+from ..eager.stable.ranges import is_within
 from ..graph.expression import COPY, SCATTER_ALL, Step
 from ..graph.rewriting import Builder
 from ..ops.arithmetic import add, square

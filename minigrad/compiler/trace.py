@@ -267,8 +267,8 @@ class Trace(Tracer):
         self.conditions.append(self.node_of(condition))
         return True
 
-    def may_leave(self, node: Node, low: float, high: float, or_zero: bool = False) -> bool:
-        return self.varies(node) or super().may_leave(node, low, high, or_zero)
+    def may_leave(self, node: Node, low: float, high: float) -> bool:
+        return self.varies(node) or super().may_leave(node, low, high)
 
     def is_within(self, node: Node, low: float, high: float) -> bool:
         return bool(self._uncomputed) and self.varies(node) or super().is_within(node, low, high)

@@ -14,13 +14,13 @@ from ..ops.elementary import exp, log, sqrt, tanh
 from ..ops.logarithms import MOVES
 from ..ops.products import matmul
 from ..ops.reductions import averaged, summed
-from .identities import LOG_OF, literal_logarithm
 from .interpreter import RECORDING
 from .labels import LABELS
-from .marks import CANCELLED, CARRIERS, EXTREME, ONLY_WATCHED, WATCHED, is_one, is_steep
-from .ranges import RANGES, is_within
 from .routes import ROUTE, Route
-from .stable import NOTES
+from .stable.identities import LOG_OF, literal_logarithm
+from .stable.marks import CANCELLED, CARRIERS, EXTREME, ONLY_WATCHED, WATCHED, is_one, is_steep
+from .stable.nodes import NOTES
+from .stable.ranges import RANGES, is_within
 
 Operands: TypeAlias = Sequence[Value]  # The arguments of an op, or their parents.
 

@@ -3,13 +3,13 @@
 import numpy as np
 
 from ..core.node import Node, leaf
-from .forms import Host
-from .logarithms import SIGNED_LOG, Found, find_signed_log, without_gradient
-from .marks import CANCELLED, EXTREME, MARKS
 from .notes import Note
-from .ranges import RANGES, is_within
 from .routes import ROUTE, Route
 from .snapshots import own
+from .stable.forms import Host
+from .stable.logarithms import SIGNED_LOG, Found, find_signed_log, without_gradient
+from .stable.marks import CANCELLED, EXTREME, MARKS
+from .stable.ranges import RANGES, is_within
 
 SMALL = 1024  # Entries up to which a history is cheap.
 _LONGEST = 32

@@ -20,16 +20,17 @@ from ..ops.indexing import filled, gather, overwrite, split_key
 from ..ops.parallel import LARGE, by_rows, in_blocks
 from ..ops.products import Sparse
 from ..ops.short_axes import all_pairs, are_all_pairs
-from . import constants, stable, versions
+from . import constants, versions
 from .finite import all_finite
-from .forms import value_of
 from .handle import TAKEN_AGAIN, Handle, View, is_array
 from .labels import LABELS, pass_on_labels
 from .positions import key_of_view
-from .ranges import is_within
 from .running import note_write, running_inputs
 from .sites import callers_site
 from .snapshots import protect
+from .stable.forms import value_of
+from .stable.nodes import ALWAYS_LOOKED_AT, NOTES, stable_node
+from .stable.ranges import is_within
 from .versions import Layout, Version, VersionedNode, dtype_of
 
 _BORROWED = {np.ndarray, Sparse}  # Data that its owner may change.
@@ -70,8 +71,8 @@ class Eager(Interpreter):
         for operand in operands:
             if isinstance(operand, Node) and operand.notes:
                 notes |= operand.notes
-        if self.is_stable and (op in stable.ALWAYS_LOOKED_AT or notes and not stable.NOTES.isdisjoint(notes)):
-            node = stable.stable_node(self, op, operands, notes)
+        if self.is_stable and (op in ALWAYS_LOOKED_AT or notes and not NOTES.isdisjoint(notes)):
+            node = stable_node(self, op, operands, notes)
         else:
             node = self.computed(op, operands)
         if LABELS in notes:
@@ -115,9 +116,9 @@ class Eager(Interpreter):
 
     # What a stable form asks of a value
 
-    def may_leave(self, node: Node, low: float, high: float, or_zero: bool = False) -> bool:
+    def may_leave(self, node: Node, low: float, high: float) -> bool:
         """Whether some entry may be outside these sizes, in this call or in one that it stands for."""
-        return not is_within(node.value, low, high, or_zero)
+        return not is_within(node.value, low, high)
 
     def is_within(self, node: Node, low: float, high: float) -> bool:
         return is_within(node.value, low, high)

@@ -16,9 +16,9 @@ from ..ops.selection import gate
 from .finite import first_non_finite
 from .handle import Handle
 from .interpreter import node_of
-from .marks import EXTREME, SOURCES
 from .non_finite import Fault
 from .rules import Rules
+from .stable.marks import EXTREME, SOURCES
 
 
 def _plain(x: Value) -> Value:

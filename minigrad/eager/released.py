@@ -8,13 +8,13 @@ import numpy as np
 from ..core.node import Node, leaf
 from ..core.op import Op, Value
 from .ancestry import ancestors
-from .logarithms import SIGNED_LOG
-from .marks import MARKS
 from .notes import Note
 from .parameters import parameter_of
 from .routes import ROUTE, all_parents
 from .snapshots import CHECKSUMS
-from .zeros import TAILS
+from .stable.kinks import TAILS
+from .stable.logarithms import SIGNED_LOG
+from .stable.marks import MARKS
 
 
 def refuse_released(*_: Value) -> NoReturn:

@@ -21,10 +21,10 @@ from .constants import DEPTH, SMALL
 from .handle import Handle
 from .interpreter import RECORDING, current
 from .labels import LABELS
-from .marks import CARRIERS, ONLY_WATCHED
 from .sites import callers_site, users_files
 from .snapshots import SMALL_BYTES
-from .stable import ALWAYS_LOOKED_AT, NOTES
+from .stable.marks import CARRIERS, ONLY_WATCHED
+from .stable.nodes import ALWAYS_LOOKED_AT, NOTES
 
 Operator: TypeAlias = Callable[[Handle, Value], Value]
 

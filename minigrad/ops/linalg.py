@@ -1,11 +1,10 @@
 """Linear algebra, on one matrix or a stack of them."""
 
 import math
-import threading
 import weakref
 from collections import namedtuple
 from contextlib import suppress
-from functools import lru_cache, reduce
+from functools import reduce
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -35,19 +34,18 @@ def _scale(g: Value) -> Value:
 
 
 inv = NUMPY[np.linalg.inv] = define("inv", invert_quickly, lambda g, out, a: -out.mT @ g @ out.mT)
-_latest = threading.local()
+_solutions: dict[int, tuple[Value, Value]] = {}  # By the id of a gradient that is alive.
 
 
 def _pulled_back(g: Value, a: Value) -> Value:
-    """solve(a.mT, g). Both rules need it, one right after the other, so the latest is kept while `g` lives."""
+    """solve(a.mT, g). Both rules need it, so it is kept for as long as `g` lives."""
     if type(g) is not np.ndarray:
         return solved(a.mT, g)
-    known_g, known_a, result = getattr(_latest, "solution", (None, None, None))
-    if known_g and known_a and known_g() is g and known_a() is a:
-        _latest.solution = None, None, None
-        return result
-    result = solved(a.mT, g)
-    _latest.solution = weakref.ref(g), weakref.ref(a), result
+    known_a, result = _solutions.pop(id(g), (None, None))
+    if known_a is not a:
+        result = solved(a.mT, g)
+        _solutions[id(g)] = a, result
+        weakref.finalize(g, _solutions.pop, id(g), None)
     return result
 
 
@@ -128,10 +126,11 @@ def _from_lower_triangle(g: Value) -> Value:
     return (g + g.mT) * _lower_weights(g.shape[-1], g.dtype)
 
 
-@lru_cache(8)
 def _lower_weights(n: int, dtype: np.dtype[np.generic]) -> Value:
     """1 below the diagonal, 1/2 on it and 0 above."""
-    return (np.tri(n, k=-1) + np.eye(n) / 2).astype(dtype)
+    weights = np.tri(n, dtype=dtype)
+    np.fill_diagonal(weights, 0.5)
+    return weights
 
 
 def _cholesky_rule(g: Value, out: Value, a: Value) -> Value:

@@ -8,25 +8,25 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..core.node import Node
-from ..core.op import Op, Value
-from ..ops.activations import log1m_sigmoid, log_sigmoid, log_softmax, logsumexp, sigmoid, softmax, softplus
-from ..ops.activations import softplus_tail as tail
-from ..ops.arithmetic import divide, multiply, negative, power, square, subtract
-from ..ops.elementary import LN2, LN10, exp, log, log1p, log2, log10, root_of_squares
-from ..ops.indexing import gather
-from ..ops.near_one import ROUGH
-from ..ops.parallel import LARGE, in_blocks
-from ..ops.reductions import euclidean_norm, largest, summed
-from ..ops.selection import absolute
-from ..ops.shapes import reshaped
-from ..ops.short_axes import kept_shape
-from ..ops.special import log_ndtr, ndtr
-from .complements import added_to_one, equals, is_made_by, is_same, operands_of, taken_from_one, unmoved
+from ...core.node import Node
+from ...core.op import Op, Value
+from ...ops.activations import log1m_sigmoid, log_sigmoid, log_softmax, logsumexp, sigmoid, softmax, softplus
+from ...ops.activations import softplus_tail as tail
+from ...ops.arithmetic import divide, multiply, negative, power, square, subtract
+from ...ops.elementary import LN2, LN10, exp, log, log1p, log2, log10, root_of_squares
+from ...ops.indexing import gather
+from ...ops.near_one import ROUGH
+from ...ops.parallel import LARGE, in_blocks
+from ...ops.reductions import euclidean_norm, largest, summed
+from ...ops.selection import absolute
+from ...ops.shapes import reshaped
+from ...ops.short_axes import kept_shape
+from ...ops.special import log_ndtr, ndtr
+from ..routes import ROUTE, Route, as_identified
 from .forms import Host
 from .marks import WATCHED
+from .patterns import added_to_one, equals, is_made_by, is_same, operands_of, taken_from_one, unmoved
 from .ranges import RANGES, is_within
-from .routes import ROUTE, Route, as_identified
 
 LOG_OF = {sigmoid: log_sigmoid, softmax: log_softmax, ndtr: log_ndtr}
 

@@ -6,24 +6,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.node import Node
-from ..core.op import Op, Value
-from ..ops.arithmetic import add, power, subtract
-from ..ops.base import shape_of
-from ..ops.copies import astype
-from ..ops.indexing import overwrite
-from ..ops.logarithms import SignedLog, signed_log
-from ..ops.reductions import product, running_product
-from .complements import complement_in
+from ...core.node import Node
+from ...core.op import Op, Value
+from ...ops.arithmetic import add, negative, power, subtract
+from ...ops.base import shape_of
+from ...ops.copies import astype
+from ...ops.indexing import overwrite
+from ...ops.joining import joined, stacked
+from ...ops.logarithms import MOVES, SignedLog, signed_log
+from ...ops.reductions import product, running_product, summed
+from ...ops.selection import choose
+from ..notes import Note
+from ..routes import as_identified
+from ..snapshots import CHECKSUMS, SMALL_BYTES, checksum
+from ..versions import VersionedNode, dtype_of
 from .forms import Host, Part, node_in, part_for, value_of
 from .marks import CANCELLED, EXTREME, WATCHED
-from .notes import Note
+from .patterns import complement_in
 from .ranges import RANGES, is_within
-from .routes import as_identified
-from .snapshots import CHECKSUMS, SMALL_BYTES, checksum
-from .versions import VersionedNode, dtype_of
 
 _FLOAT64 = np.dtype(np.float64)
+_CANNOT_UNDERFLOW = (*MOVES, add, subtract, negative, summed, choose, joined, stacked)
 _NOT_OF_TWO_FACTORS = (power, product, running_product)
 
 
@@ -93,8 +96,9 @@ def _is_exact(node: Node) -> bool:
         return False
     if node.op is overwrite or any(isinstance(source, VersionedNode) for source in sources):
         return True
-    limits = RANGES[node.value.dtype]
-    low, high = limits.low, limits.high
+    if node.op in _CANNOT_UNDERFLOW:
+        return not np.isinf(node.value).any()
+    low, high = RANGES[node.value.dtype][:2]
     if node.op in _NOT_OF_TWO_FACTORS and not np.any(node.args[0] == 0):
         return False
     return all(is_within(np.asarray(x), low, high, or_zero=True) for x in (node.value, *node.args[node.op.takes_logs]))

@@ -1,17 +1,17 @@
-"""Seeing that a node is a probability that was moved about, or 1 minus one."""
+"""Recognising what was typed: a square, a number plus 1, a probability that was moved about, or 1 minus one."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from ..core.node import LEAF, Node
-from ..core.op import Op, Value
-from ..ops.arithmetic import add, multiply, negative, power, square, subtract
-from ..ops.base import shape_of
-from ..ops.elementary import tanh
-from ..ops.logarithms import COMPLEMENTS, MOVES, SignedLog, tanh_squared_complement
+from ...core.node import LEAF, Node
+from ...core.op import Op, Value
+from ...ops.arithmetic import add, multiply, negative, power, square, subtract
+from ...ops.base import shape_of
+from ...ops.elementary import tanh
+from ...ops.logarithms import COMPLEMENTS, MOVES, SignedLog, tanh_squared_complement
+from ..routes import as_identified
 from .forms import Host, part_for, value_of
-from .routes import as_identified
 
 
 def is_made_by(x: Value, *ops: Op) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.op import Value
+from ...core.op import Value
 
 
 class Range(NamedTuple):

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from ..core.node import Node, leaf, record
-from ..core.op import Op, Shape, Value
-from ..core.tensor import Operators
-from ..ops.copies import identity
-from ..ops.indexing import filled, gather, overwrite
-from .routes import ROUTE, Route
-from .versions import VersionedNode
+from ...core.node import Node, leaf, record
+from ...core.op import Op, Shape, Value
+from ...core.tensor import Operators
+from ...ops.copies import identity
+from ...ops.indexing import filled, gather, overwrite
+from ..routes import ROUTE, Route
+from ..versions import VersionedNode
 
 
 class Host(Protocol):
@@ -23,7 +23,7 @@ class Host(Protocol):
     def computed(self, op: Op, operands: Sequence[Value]) -> Node: ...
     def read_entries(self, source: VersionedNode, key: Value) -> Node: ...
     def write_entries(self, source: Node, key: Value, value: Value) -> Node: ...
-    def may_leave(self, node: Node, low: float, high: float, or_zero: bool = False) -> bool: ...
+    def may_leave(self, node: Node, low: float, high: float) -> bool: ...
     def is_within(self, node: Node, low: float, high: float) -> bool: ...
     def assume_within(self, node: Node, low: float, high: float) -> None: ...
 

@@ -5,18 +5,18 @@ from collections.abc import Container
 
 import numpy as np
 
-from ..core.node import Node
-from ..core.op import Op, Value
-from ..ops import activations, elementary, joining, linalg, reductions, special
-from ..ops.arithmetic import add, divide, multiply, negative, power, square, subtract
-from ..ops.copies import astype
-from ..ops.logarithms import COMPLEMENTS, MOVES
-from ..ops.selection import choose
-from .finite import is_finite
+from ...core.node import Node
+from ...core.op import Op, Value
+from ...ops import activations, elementary, joining, linalg, reductions, special
+from ...ops.arithmetic import add, divide, multiply, negative, power, square, subtract
+from ...ops.copies import astype
+from ...ops.logarithms import COMPLEMENTS, MOVES
+from ...ops.selection import choose
+from ..finite import is_finite
+from ..notes import Note
+from ..routes import computed
 from .forms import Host
-from .notes import Note
 from .ranges import RANGES
-from .routes import computed
 
 WATCHED: Note[bool] = Note()  # An exponential or its like, or a product of them: an identity may apply.
 EXTREME: Note[bool] = Note()  # It comes from one of those, and has entries that are very large or small.
