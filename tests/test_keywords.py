@@ -133,6 +133,28 @@ def test_the_cases_that_were_wrong():
     assert np.sum(mg.parameter(SQUARE), 0, None, None, True).shape == (1, 3)
 
 
+def test_edges_of_range_and_precision():
+    years = np.linspace(2000, 2020, 200)
+    X = np.column_stack([np.ones(200), years]).astype(np.float32)
+    odd = np.resize([-0.0, -np.inf, 2], 2000)
+    for function, x in [
+        (lambda y: np.linalg.lstsq(X, y), years / 2),
+        (np.std, np.array([])),
+        (np.median, np.array([])),
+        (lambda x: [x**-0.5, x**1.5, x**-3], odd),
+        (np.nanmean, np.full(70_000, 0.1, np.float16)),
+        (lambda x: np.percentile(x, 50), np.array([-np.inf, 1])),
+        (lambda x: [np.quantile(x, [0.3]), np.quantile(x, 0.3)], np.float32([1, 2, 4])),
+        (lambda x: np.copysign(np.float32([1, 2]), x), np.array([-1.0, 1])),
+        (lambda x: np.insert(x, [], 1), VECTOR),
+    ]:
+        assert agree(parts(function(mg.parameter(x))), parts(function(x)))
+    assert mg.select([MASK], [1.0], mg.parameter(VECTOR)).requires_grad
+    assert mg.grad(lambda p: np.float16(100) ** p)(1.0) == pytest.approx(100 * np.log(100), rel=1e-14)
+    assert not np.isfinite(mg.grad(lambda A: np.linalg.svd(A)[0][0, 1])([[1, 1], [2, 2], [3, 3]])).all()
+    assert mg.grad(lambda x: np.sum(x**4))([1, 2, 1e100]) == pytest.approx([4, 32, 4e300])
+
+
 def test_sums_are_as_accurate_as_numpys_in_any_layout():
     columns = np.full((1_000_000, 4), 0.1, np.float32, order="F")
     for x, axis in ((columns, 0), (columns.T, 1)):
@@ -152,7 +174,7 @@ def small_integers(sample, dtype, position):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, bool])
 @pytest.mark.parametrize(
-    "sample", [s for s in SAMPLES if not re.search(r"mg\.|written|S", s.text)], ids=lambda s: s.text
+    "sample", [s for s in SAMPLES if not re.search(r"mg\.|written|insert|S", s.text)], ids=lambda s: s.text
 )
 def test_small_integer_types(sample, dtype):
     f = sample.function()

@@ -197,6 +197,10 @@ SCALAR = [
     (lambda m, x: m.log(1 - (1 - m.exp(x)) * (1 - m.exp(2 * x))), [-50]),
     (lambda m, x: m.log(1 / (1 + m.exp(-x - 1)) - 1 / (1 + m.exp(-x))), [45, -800]),
     (lambda m, x: x + m.exp(-m.exp(x)), [800]),
+    (lambda m, x: m.log(1 - m.exp(2 * x) / (m.exp(2 * x) + m.exp(x))), [33, 37, 800]),
+    (lambda m, x: m.log(1 - 1 / (1 + 10**x)), [-20]),
+    (lambda m, x: m.log(1 + m.tanh(x)), [-20, -400]),
+    (lambda m, x: x * (1 - m.tanh(x) ** 2) * m.cosh(x) ** 2, [20]),
 ]
 
 
@@ -226,6 +230,10 @@ A = np.array([[2.0, 1], [1, 3]])
         (lambda p: np.log(np.cumprod(p))[-1], [-0.1] * 400, 400 * np.log(0.1), [-10] * 400),
         (lambda s: np.log(np.linalg.det(s * A)), 1e-200, np.log(5) - 400 * np.log(10), 2e200),
         (lambda x: np.log(x[0] * np.exp(x[1]) + np.exp(x[2])), [0, -800, -801], -801, [np.e, 0, 1]),
+        (lambda x: (np.exp(x) / np.max(np.exp(x))).sum(), [800, 801], 1 + 1 / np.e, [1 / np.e, -1 / np.e]),
+        (lambda x: np.log(-np.minimum(-np.exp(x[0]), -np.exp(x[1]))), [-800, -800], -800, [0.5, 0.5]),
+        (lambda x: np.log(np.clip(1 - mg.sigmoid(x), 1e-300, 1)), 40, -40, -1),
+        (lambda x: np.log(np.var(np.exp(x + np.log([1, 3])))), -800, -1600, 2),
         (lambda x: np.log(sp.erfc(x)), 40, *exact(lambda x: mpmath.log(mpmath.erfc(x)), 40)),
     ],
 )
@@ -233,6 +241,46 @@ def test_through_products_and_determinants(f, x, value, slope, run):
     found = run(mg.value_and_grad(f))(np.array(x, float))
     np.testing.assert_allclose(found[0], value, rtol=1e-12)
     np.testing.assert_allclose(found[1], slope, rtol=1e-12, atol=1e-15)
+
+
+def test_a_zero_or_an_infinity_of_unknown_size_gives_no_number():
+    x = mg.parameter([800.0, -800])
+    assert np.isnan((np.exp(x) / np.arcsinh(np.exp(x))).numpy()[0])
+    assert np.isnan((np.arcsinh(np.exp(x)) / np.exp(x)).numpy()).all()
+
+
+def test_forward_mode_through_a_confident_softmax():
+    def f(z):
+        return np.log(1 - np.sum(mg.softmax(z) * [1, 0, 0]))
+
+    assert mg.jvp(f, np.array([40.0, 0, 0]), np.array([1.0, 0, 0]))[1] == pytest.approx(-1)
+
+
+def test_a_compiled_root_notices_a_later_underflow():
+    mean = mg.jit(lambda p: np.prod(p) ** (1 / 400), "numpy")
+    assert [mean(mg.tensor(np.full(400, p))).item() for p in (1, 0.1)] == pytest.approx([1, 0.1])
+
+
+def test_a_table_of_constants():
+    with mg.no_grad():
+        table = mg.tensor(np.ones(20))
+        for i in range(1, 20):
+            table[i] = table[i - 1] * mg.tensor(1e-80)
+        assert np.log(table[-1]).item() == pytest.approx(-19 * 80 * np.log(10))
+
+
+@pytest.mark.parametrize("f", [np.cosh, lambda x: np.exp(x) + np.exp(2 * x), lambda x: 1 - np.tanh(x) ** 2])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_formula_reads_the_same_in_trouble_and_still_evaluates(f, dtype):
+    texts = []
+    for point in (2, 800):
+        x = mg.parameter(dtype(point))
+        L = np.log(f(x))
+        found = mg.formula(L, x)
+        texts.append(str(found))
+        assert eval(found.code, found.namespace) == pytest.approx(mg.gradients(L, x), rel=1e-5)
+        assert "sign" not in mg.draw(L).source
+    assert texts[0] == texts[1]
 
 
 def test_second_derivatives_and_float32():
@@ -276,6 +324,7 @@ def test_a_forbidden_transition(total, run):
         lambda d: np.sqrt(np.square(d[..., 0]) + d[..., 1] ** 2),
         lambda d: np.sqrt(2 * np.mean(d**2, -1)),
         lambda d: np.sqrt(np.einsum("ijk,ijk->ij", d, d)),
+        lambda d: np.sqrt(np.maximum(np.sum(d * (d + 0), -1), 0)),
         lambda d: np.sqrt(sum(d[..., k] ** 2 for k in range(2))),
     ],
 )

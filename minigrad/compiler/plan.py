@@ -30,25 +30,26 @@ PROBE = Op(
 )
 
 
-def _range_expansion(x: Value, low: float, high: float) -> Value:
+def _range_expansion(x: Value, low: float, high: float, or_zero: bool) -> Value:
     size = absolute(x)
     is_outside = greater(size, high)
     if low:
-        is_outside = logical_or(is_outside, logical_and(less(size, low), not_equal(x, 0)))
+        is_small = less(size, low)
+        is_outside = logical_or(is_outside, logical_and(is_small, not_equal(x, 0)) if or_zero else is_small)
     return summed(choose(is_outside, math.nan, 0.0), tuple(range(len(x.shape))), False)
 
 
-# 0 if each entry is between two sizes or is 0, and otherwise NaN.
+# 0 if each entry is between two sizes, and otherwise NaN.
 RANGE_PROBE = Op(
     "range_probe",
-    lambda x, low, high: np.float64(0 if is_within(x, low, high, or_zero=True) else math.nan),
-    axes=lambda x, low, high: Flow((), [[REDUCED for _ in x.shape]]),
+    lambda x, *limits: np.float64(0 if is_within(x, *limits) else math.nan),
+    axes=lambda x, *limits: Flow((), [[REDUCED for _ in x.shape]]),
     expansion=_range_expansion,
 )
 PROBES = (PROBE, RANGE_PROBE)
 
 
-def guard(build: Builder, results: list[Step], ranges: list[tuple[Step, float, float]]) -> Step:
+def guard(build: Builder, results: list[Step], ranges: list[tuple[Step, float, float, bool]]) -> Step:
     """One number that is finite only if all the results are, the builder's conditions hold, and all is in range."""
     suspects = [build(choose, condition, 0.0, math.nan) for condition in build.conditions]
     suspects += [build(RANGE_PROBE, *limits, like=np.float64(0)) for limits in ranges]

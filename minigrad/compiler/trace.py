@@ -81,7 +81,7 @@ class Trace(Tracer):
         self.now: dict[Handle, Node] = {}
         self.shadows: dict[Handle, Shadow] = {}
         self.conditions: list[Node] = []
-        self.ranges: dict[Node, tuple[float, float]] = {}  # The sizes between which a stable form is not needed.
+        self.ranges: dict[Node, tuple[float, float, bool]] = {}  # The sizes between which a stable form is not needed.
         self.entries: list[Entry] = []  # In the ledgers of gradients.
         self.effects: list[Callable[[], object]] = []
         self.number_inputs: set[Node] = set()
@@ -273,10 +273,10 @@ class Trace(Tracer):
     def is_within(self, node: Node, low: float, high: float) -> bool:
         return bool(self._uncomputed) and self.varies(node) or super().is_within(node, low, high)
 
-    def assume_within(self, node: Node, low: float, high: float) -> None:
+    def assume_within(self, node: Node, low: float, high: float, or_zero: bool) -> None:
         if self.varies(node):
-            earlier_low, earlier_high = self.ranges.get(node, (low, high))
-            self.ranges[node] = max(low, earlier_low), min(high, earlier_high)
+            earlier_low, earlier_high, was_zero_allowed = self.ranges.get(node, (low, high, or_zero))
+            self.ranges[node] = max(low, earlier_low), min(high, earlier_high), or_zero and was_zero_allowed
 
     def after_rule(self, op: Op, g: Value, part: Value) -> Value:
         """An entry that was not selected stays at 0 through the elementwise rules, even where they give NaN."""

@@ -4,12 +4,11 @@ import numpy as np
 
 from ..core.node import Node, leaf
 from .notes import Note
-from .routes import ROUTE, Route
+from .routes import ROUTE, Route, as_identified
 from .snapshots import own
 from .stable.forms import Host
 from .stable.logarithms import SIGNED_LOG, Found, find_signed_log, without_gradient
-from .stable.marks import CANCELLED, EXTREME, MARKS
-from .stable.ranges import RANGES, is_within
+from .stable.marks import EXTREME, MARKS
 
 SMALL = 1024  # Entries up to which a history is cheap.
 _LONGEST = 32
@@ -23,14 +22,10 @@ def forget_history(node: Node) -> None:
 
 def _cut_off(host: Host, node: Node) -> Node:
     """A leaf in place of a node. If the node's value is in trouble, the leaf keeps its signed logarithm."""
-    cut, limits = leaf(node.value), RANGES.get(node.value.dtype)
-    if limits is None or not node.parents:
-        return cut
-    is_marked = node.notes and (EXTREME in node.notes or CANCELLED in node.notes or SIGNED_LOG in node.notes)
-    if is_marked or not is_within(node.value, limits.low, limits.high, or_zero=True):
-        form = find_signed_log(host, node)
-        if form is not None:
-            cut.notes = {SIGNED_LOG: Found(without_gradient(form))}
+    cut = leaf(node.value)
+    form = find_signed_log(host, node)
+    if form is not None:
+        cut.notes = {SIGNED_LOG: Found(without_gradient(form))}
     return cut
 
 
@@ -40,7 +35,7 @@ def shorten_history(host: Host, node: Node, keeps_all_ops: bool) -> None:
     It keeps a history if it has a mark, or if all its arrays are small and a stable form could look through its op.
     """
     is_marked = node.notes is not None and not MARKS.isdisjoint(node.notes)
-    is_worth_keeping = node.op.signed_log is not None or keeps_all_ops and node.op.rules
+    is_worth_keeping = as_identified(node).op.signed_log is not None or keeps_all_ops and node.op.rules
     if not is_marked and not (is_worth_keeping and node.value.size <= SMALL):
         return forget_history(node)
     args, parents, depth = list(node.args), list(node.parents), 0

@@ -9,7 +9,7 @@ from ..ops import activations, products, selection
 from ..ops.base import as_array, as_real
 from ..ops.reductions import axes_of
 from .arguments import LISTS, with_lists_stacked
-from .dispatch import with_labels
+from .dispatch import call_function, with_labels
 from .labels import is_labelled, require_equal
 from .shortcut import quick_function, quick_unary
 from .tensor import Tensor
@@ -32,7 +32,10 @@ def from_numpy(function: Any) -> TensorFunction:
     def public(*args: Value, **keywords: Value) -> Value:
         if not LISTS.isdisjoint(map(type, args)):
             args, keywords = with_lists_stacked(function, args, keywords)
-        return function(*args, **keywords)
+        tensor = next((x for x in (*args, *keywords.values()) if type(x) is Tensor), None)
+        if tensor is None or isinstance(function, np.ufunc):
+            return function(*args, **keywords)
+        return call_function(tensor, function, (), args, keywords)  # NumPy looks for tensors in only some arguments.
 
     quick = quick_function(function, public)
     quick.__name__ = quick.__qualname__ = function.__name__

@@ -123,8 +123,8 @@ class Eager(Interpreter):
     def is_within(self, node: Node, low: float, high: float) -> bool:
         return is_within(node.value, low, high)
 
-    def assume_within(self, node: Node, low: float, high: float) -> None:
-        """What follows is right only while each entry is between these sizes, or 0."""
+    def assume_within(self, node: Node, low: float, high: float, or_zero: bool) -> None:
+        """What follows is right only while each entry is between these sizes."""
 
     # Tensors and their nodes
 

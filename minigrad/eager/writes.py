@@ -85,7 +85,8 @@ def _writable(interpreter: Eager, base: Handle, value: Value) -> Value:
             )
         if base.dtype.kind != "f":
             raise TypeError(f"a tensor of {base.dtype} cannot hold gradients; create it from floats")
-    return value if interpreter.records and not is_update else interpreter.constant(value)
+    is_as_it_is = not is_update and (interpreter.records or not interpreter.node_of(value).requires_grad)
+    return value if is_as_it_is else interpreter.constant(value)
 
 
 def _in_base(interpreter: Eager, view: View, source: Node, key: Value, value: Value) -> tuple[Value, Value]:

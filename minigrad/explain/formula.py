@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,11 +17,12 @@ from ..eager.finite import is_finite
 from ..eager.interpreter import current, node_of
 from ..eager.masks import Masked
 from ..eager.names import caller_variables, key_of
-from ..eager.routes import as_identified, computed, computed_parents, reaching, skipped_by
+from ..eager.routes import as_identified, computed, reaching, skipped_by
 from ..eager.rules import Rules
+from ..eager.stable.logarithms import form_of
 from ..eager.tensor import Tensor, wrap
 from ..eager.views import node_for_gradient
-from ..graph.tracing import Tracer
+from ..graph.tracing import LiteralTracer
 from ..ops.arithmetic import add
 from .naming import ACTIVATIONS, Naming
 from .notation import Code, Latex, Name, Term, Text, latex_text, names_in, size
@@ -201,11 +203,14 @@ def _simplified(root: Node, target: Node, naming: Naming, loss: str) -> Formula:
     return Formula(loss, lines, steps, definitions, naming, list(algebra.facts))
 
 
-def _plain(root: Node, target: Node, naming: Naming, loss: str, masked: bool) -> Formula:
+def _plain(root: Node, target: Node, naming: Naming, loss: str, masked: bool, shown: Callable[[Node], Node]) -> Formula:
     """One line for each gradient, just as the rules compute it. The time is linear in the size of the graph."""
-    form = partial(reaching, target)
+
+    def form(node: Node) -> Node:
+        return node if target in skipped_by(node) else shown(node)
+
     rules = Rules(root, set(ancestors([root], lambda node: form(node).parents)), oldest=target.serial, form=form)
-    with current.using(Tracer(records=True)), np.errstate(all="ignore"):
+    with current.using(LiteralTracer(records=True)), np.errstate(all="ignore"):
         seed = wrap(leaf(seed_for(root)))
         apply_rule = Masked(rules, seed).apply_rule if masked else rules.on_tensors
         found = {node: node_of(g) for node, g in walk(root, seed, apply_rule, rules.wanted, rules.via).items()}
@@ -213,14 +218,14 @@ def _plain(root: Node, target: Node, naming: Naming, loss: str, masked: bool) ->
     owners = {g: node for node, g in found.items()} | {result: target}
     terms: dict[Node, Value] = {}
     lines, definitions = [], {}
-    for node in ancestors([result], computed_parents):
+    for node in ancestors([result], lambda node: shown(node).parents):
         is_forward = node.serial <= root.serial
         if not node.args and not node.requires_grad:
             term = naming.known(node) or naming.data(node.value)
         elif naming.known(node) or not node.args:
             term = naming.of(node)
         else:
-            term = naming.term(computed(node), terms.__getitem__)
+            term = naming.term(shown(node), terms.__getitem__)
             if is_forward:
                 definitions[naming.of(node, "t", numbered=True)], term = term, naming.of(node)
         if node is result or type(term) is Term and (node in owners or size(term) > 12):
@@ -259,18 +264,23 @@ def derive(root: Node, wrt: Node, variables: dict[str, Any]) -> Formula:
     rules = Rules(root, {target}, oldest=target.serial, form=partial(reaching, target))
     found = differentiate(rules, seed, quiet=True)
     expected = np.asarray(found.get(target, np.zeros_like(target.value)), target.value.dtype)
+    is_rescued = any(map(form_of, graph))
+    simplified = None
     if len(graph) <= MAX_OPS:
-        try:
-            formula = _simplified(root, target, *named())
-        except _TooTangled:
-            pass
-        else:
-            # Algebra assumes that nothing is 0 / 0, so the result is checked against the numbers.
-            if _evaluates_to(formula, expected):
-                return formula
+        with suppress(_TooTangled):
+            simplified = _simplified(root, target, *named())
+    # Algebra assumes that nothing is 0 / 0, so the result is checked against the numbers.
+    if simplified is not None and not is_rescued and _evaluates_to(simplified, expected):
+        return simplified
     with np.errstate(all="ignore"):
         unmasked = walk_once(rules, seed).get(target, seed)
-    return _plain(root, target, *named(), masked=not is_finite(unmasked))
+    plain = _plain(root, target, *named(), masked=not is_finite(unmasked), shown=computed)
+    if not is_rescued:
+        return plain
+    # What was typed is the formula to read, but at these values only signed logarithms can compute it.
+    typed = simplified or _plain(root, target, *named(), masked=False, shown=as_identified)
+    typed.code, typed.namespace = plain.code, plain.namespace
+    return typed
 
 
 def formula(y: Tensor, wrt: Tensor) -> Formula:

@@ -24,7 +24,7 @@ class Tracer(Eager):
 
     def recording(self, records: bool) -> Self:
         twin = copy.copy(self)  # It shares the lists and dicts, which are all that changes.
-        twin.records, twin.is_stable = records, True
+        twin.records, twin.is_stable = records, type(self).is_stable
         return twin
 
     def on_arrays(self) -> Self:
@@ -69,9 +69,15 @@ class Tracer(Eager):
         return g if isinstance(g, Handle) else wrap(leaf(g))
 
 
+class LiteralTracer(Tracer):
+    """For showing a rule, as it is written."""
+
+    is_stable = False
+
+
 def trace_rule(node: Node, step: Node, i: int, g: Node) -> Node:
     """The graph of one rule: what `step`, which is `node` or its route, sends to argument `i` given `g`."""
     rules = Rules(node, form=lambda _: step)
-    with current.using(Tracer(records=True)):
+    with current.using(LiteralTracer(records=True)):
         part = rules.on_tensors(rules.via(node), i, wrap(g))
         return node_of(part) if isinstance(part, Tensor) else leaf(part)

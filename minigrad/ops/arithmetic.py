@@ -55,14 +55,17 @@ def _base_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
 
 
 def _exponent_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
-    logarithm = np.log(x + 0.0 + (x == 0))
-    return g * out * (float(logarithm) if isinstance(x, int | float) else logarithm)
+    if isinstance(x, int | float):
+        return g * out * float(np.log(x + 0.0 + (x == 0)))
+    return g * out * np.log(x.astype(out.dtype, copy=False) + (x == 0))
 
 
 def _power(x: Value, y: Value) -> Value:
     """For a large array and a small exponent, a few multiplications are several times as quick as NumPy's power."""
     is_large = type(x) is np.ndarray and x.size >= 1024 and x.dtype.char in "fd"
     if not is_large or type(y) not in (int, float) or y in (-1, 0, 0.5, 1, 2) or abs(y) > 14 or 2 * y % 1:
+        return x**y
+    if y % 1 and not x.min() > 0:
         return x**y
     if y < 0:
         with np.errstate(over="ignore"):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..core.op import NUMPY, Function, Value, define
-from .base import as_array, implements, refuse
+from .base import as_array, holds_tensor, implements, refuse
 from .discrete import of_values
 from .indexing import along, rearranged
 
@@ -97,9 +97,11 @@ NUMPY[np.unstack] = lambda x, axis=0: tuple(np.moveaxis(x, axis, 0))
 @implements(np.insert)
 def insert(arr: Value, obj: Value, values: Value, axis: int | None = None) -> Value:
     arr = as_array(arr)
+    if arr.dtype.kind != "f" and getattr(as_array(values), "requires_grad", False):
+        raise TypeError(f"an array of {arr.dtype} cannot hold gradients; insert into one of floats")
     values = as_array(values).astype(arr.dtype)
     old, new = np.arange(arr.size).reshape(arr.shape), arr.size + np.arange(values.size).reshape(values.shape)
-    sources = np.insert(old, obj if isinstance(obj, slice) else np.asarray(obj), new, axis)
+    sources = np.insert(old, np.asarray(obj) if holds_tensor(obj) else obj, new, axis)
     return concatenate([arr, values], None)[sources]
 
 

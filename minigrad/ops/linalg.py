@@ -104,21 +104,52 @@ def _tall_pinv_rule(g: Value, out: Value, a: Value, cutoff: Value) -> Value:
 pseudoinverse = define("pinv", lambda a, cutoff: np.linalg.pinv(a, cutoff), _tall_pinv_rule)
 
 
+def _kept(a: Value, cutoff: Value) -> tuple[Value, Value, Value]:
+    """The singular values, which of them count, and the right singular vectors."""
+    _, s, vh = thin_svd(a)
+    return s, s > as_array(cutoff)[..., None] * s[..., :1], vh
+
+
+def _truncated(a: Value, cutoff: Value) -> Value:
+    _, is_kept, vh = _kept(a, cutoff)
+    return a - a @ (vh.mT * ~is_kept[..., None, :]) @ vh
+
+
+def _truncation_rule(g: Value, out: Value, a: Value, cutoff: Value) -> Value:
+    s, is_kept, vh = _kept(a, cutoff)
+    is_across = is_kept[..., :, None] & ~is_kept[..., None, :]
+    inner = vh @ (a.mT @ g + g.mT @ a) @ vh.mT
+    turn = gate(inner / np.where(is_across, s[..., :, None] ** 2 - s[..., None, :] ** 2, 1), is_across)
+    return g - g @ gate(vh.mT, ~is_kept[..., None, :]) @ vh + a @ vh.mT @ (turn + turn.mT) @ vh
+
+
+# A tall matrix without its smallest singular values. The rule of `pinv` takes those that it cuts to be 0.
+truncated = define("truncated", _truncated, _truncation_rule)
+
+
 @implements(np.linalg.pinv)
 def pinv(a: Value, rcond: Value = None, *, rtol: Value = None) -> Value:
-    a, cutoff = as_array(a), rtol if rcond is None else rcond
-    return pseudoinverse(a, cutoff) if a.shape[-2] >= a.shape[-1] else pseudoinverse(a.mT, cutoff).mT.copy()
+    a, cutoff = as_real(a), rtol if rcond is None else rcond
+    if a.shape[-2] < a.shape[-1]:
+        return pinv(a.mT, cutoff).mT.copy()
+    cuts_more_than_rounding = cutoff is not None and np.any(cutoff > np.finfo(a.dtype).eps * max(*a.shape, 5))
+    return pseudoinverse(truncated(a, cutoff) if cuts_more_than_rounding and a.size else a, cutoff)
 
 
 @implements(np.linalg.lstsq)
 def lstsq(a: Value, b: Value, rcond: float | None = None) -> tuple[Value, ...]:
-    a, b = as_real(a), as_real(b)
-    eps = float(np.finfo(np.result_type(a.dtype, 1.0)).eps)
-    cutoff = eps * max(a.shape) if rcond is None else rcond if 0 <= rcond < 1 else eps / 2  # As LAPACK reads it.
+    dtype = np.result_type(as_real(a).dtype, as_real(b).dtype)
+    a, b = (as_array(x).astype(np.float64, copy=False) for x in (a, b))  # As NumPy does, whatever it is given.
+    eps = float(np.finfo(np.float64).eps)
+    if rcond is None:
+        rcond = eps * max(a.shape)
+    cutoff = rcond if 0 <= rcond < 1 else eps / 2  # As LAPACK reads it.
     x, s = pinv(a, cutoff) @ b, singular_values(a)
     rank = np.sum(s > cutoff * s[:1], dtype=np.int32)
     residuals = np.atleast_1d(((a @ x - b) ** 2).sum(0))
-    return x, residuals if a.shape[0] > a.shape[1] and rank == a.shape[1] else residuals[:0], rank, s
+    if a.shape[0] <= a.shape[1] or rank != a.shape[1]:
+        residuals = residuals[:0]
+    return x.astype(dtype, copy=False), residuals.astype(dtype, copy=False), rank, s.astype(dtype, copy=False)
 
 
 def _from_lower_triangle(g: Value) -> Value:
@@ -139,16 +170,22 @@ def _cholesky_rule(g: Value, out: Value, a: Value) -> Value:
     return _from_lower_triangle(inverse.mT @ inner @ inverse)
 
 
-def _over_gaps(inner: Value, values: Value, used: Value) -> Value:
-    """inner[i, j] / (values[j] - values[i]) off the diagonal. Equal values matter only if their vectors do.
+def _rounding(values: Value) -> Value:
+    """How far apart rounding alone may put two eigenvalues or singular values."""
+    size = np.max(abs(detach(values)), -1, keepdims=True, initial=0)
+    return 8 * values.shape[-1] * np.finfo(values.dtype).eps * size
 
-    A gap that is no more than the rounding of the values is none: the vectors on either side of it are arbitrary.
+
+def _over_gaps(inner: Value, values: Value, used: Value, power: int = 1) -> Value:
+    """inner[i, j] / (values[j]**power - values[i]**power) off the diagonal.
+
+    Equal values matter only if their vectors are used. Those are then arbitrary, and the result is not finite.
     """
     gaps = values[..., None, :] - values[..., :, None]
-    n = values.shape[-1]
-    rounding = 8 * n * np.finfo(values.dtype).eps * np.max(abs(detach(values)), -1, keepdims=True, initial=0)
-    is_real = abs(detach(gaps)) > rounding[..., None]
-    counts = ~np.eye(n, dtype=bool) & (is_real | used[..., None, :])
+    is_real = abs(detach(gaps)) > _rounding(values)[..., None]
+    if power == 2:
+        gaps = gaps * (values[..., None, :] + values[..., :, None])
+    counts = ~np.eye(values.shape[-1], dtype=bool) & (is_real | used[..., None, :])
     return gate(inner / np.where(counts, gate(gaps, is_real), 1), counts)
 
 
@@ -213,10 +250,11 @@ def _singular_value_rule(g: Value, results: Value, a: Value) -> Value:
 def _left_vector_rule(g: Value, results: Value, a: Value) -> Value:
     u, s, vh = results
     used = np.any(g != 0, axis=-2)
-    turn = _over_gaps(u.mT @ g, s**2, used)
+    turn = _over_gaps(u.mT @ g, s, used, power=2)
     total = u @ ((turn + turn.mT) * s[..., None, :])
     if a.shape[-2] > a.shape[-1]:
-        total = total + (g - u @ (u.mT @ g)) / np.where(used | (s != 0), s, 1)[..., None, :]
+        is_real = detach(s) > _rounding(s)
+        total = total + (g - u @ (u.mT @ g)) / np.where(used | is_real, gate(s, is_real), 1)[..., None, :]
     return total @ vh
 
 

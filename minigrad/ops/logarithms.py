@@ -12,7 +12,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.op import Function, Op, Shape, Value
-from . import activations, arithmetic, copies, elementary, indexing, joining, linalg, reductions, shapes, special
+from . import (
+    activations,
+    arithmetic,
+    copies,
+    elementary,
+    indexing,
+    joining,
+    linalg,
+    reductions,
+    selection,
+    shapes,
+    special,
+    statistics,
+)
 from .activations import difference, log_sigmoid, softplus
 from .base import F, shape_of
 from .copies import detach
@@ -196,6 +209,39 @@ def _determinant(a: Value) -> SignedLog:
     return SignedLog(linalg.det(singular) * linalg.det_sign(regular), linalg.logabsdet(regular))
 
 
+# Choices
+
+
+def _rank(x: SignedLog, best_sign: Value) -> Value:
+    """A number that puts the entries that have the best sign in order, and the others last."""
+    return choose(equal(x.sign, best_sign), gate(x.log, not_equal(best_sign, 0)) * best_sign, -math.inf)
+
+
+@_of(selection.maximum, FIRST_TWO)
+def _maximum(x: SignedLog, y: SignedLog) -> SignedLog:
+    best_sign = selection.maximum(x.sign, y.sign)
+    direction = detach(best_sign)
+    return SignedLog(best_sign, selection.maximum(_rank(x, direction), _rank(y, direction)) * direction)
+
+
+@_of(largest)
+def _largest(x: SignedLog, axis: Shape, keepdims: bool) -> SignedLog:
+    best_sign = largest(x.sign, axis, keepdims)
+    ranks = _rank(x, largest(detach(x.sign), axis, True))
+    return SignedLog(best_sign, largest(ranks, axis, keepdims) * detach(best_sign))
+
+
+@_of(minimum, FIRST_TWO)
+def _minimum(x: SignedLog, y: SignedLog) -> SignedLog:
+    return _negative(_maximum(_negative(x), _negative(y)))
+
+
+_of(reductions.smallest)(lambda x, *where: _negative(_largest(_negative(x), *where)))
+_of(selection.clamp, slice(3))(lambda x, low, high: _minimum(_maximum(x, low), high))
+_of(selection.relu)(lambda x: _both(gate, x, greater(x.sign, 0)))
+_of(statistics.centred)(lambda x, axis: _minus(x, _mean(x, axis, True)))
+_of(elementary.hypot, FIRST_TWO)(lambda x, y: _root(plus(_times(x, x), _times(y, y))))
+
 # Moves
 
 
@@ -260,6 +306,14 @@ def _softplus(x: Value) -> SignedLog:
     return _positive(choose(is_exponential, x, log(softplus(gate(x, logical_not(is_exponential))))))
 
 
+def _softmax(x: Value, axis: Shape) -> SignedLog:
+    """The largest share is taken from the others, so that its derivatives keep their digits in every direction."""
+    logs = activations.log_softmax(x, axis)
+    is_most = greater(logs, -0.25)
+    others = summed(gate(exp(logs), logical_not(is_most)), axis, True)
+    return _positive(choose(is_most, log1p(-gate(others, is_most)), logs))
+
+
 _exponential(exp, _positive)
 _exponential(elementary.exp2, lambda x: _positive(x * LN2))
 _exponential(expm1, lambda x: _near_zero_or_else(expm1, x, _log_expm1))
@@ -267,7 +321,7 @@ _exponential(elementary.cosh, lambda x: _positive(_log_cosh(x)))
 _exponential(elementary.sinh, lambda x: _near_zero_or_else(elementary.sinh, x, _log_sinh))
 _exponential(elementary.tanh, lambda x: _near_zero_or_else(elementary.tanh, x, _log_tanh))
 _exponential(activations.sigmoid, lambda x: _positive(log_sigmoid(x)))
-_exponential(activations.softmax, lambda x, axis: _positive(activations.log_softmax(x, axis)))
+_exponential(activations.softmax, _softmax)
 _exponential(softplus, _softplus)
 _exponential(log_sigmoid, lambda x: _negative(_softplus(-x)))
 _exponential(activations.log1m_sigmoid, lambda x: _negative(_softplus(x)))

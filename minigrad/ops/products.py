@@ -3,7 +3,7 @@
 import math
 import string
 from collections import Counter
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -135,7 +135,28 @@ def cross(a: Value, b: Value, axisa: int = -1, axisb: int = -1, axisc: int = -1,
 NUMPY[np.inner] = lambda a, b: tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else np.multiply(a, b)
 NUMPY[np.outer] = lambda a, b: np.ravel(a)[:, None] * np.ravel(b)[None, :]
 NUMPY[np.vdot] = lambda a, b: matmul(np.ravel(a), np.ravel(b))
-NUMPY[np.linalg.multi_dot] = lambda arrays: reduce(dot, arrays)
+
+
+@implements(np.linalg.multi_dot)
+def multi_dot(arrays: Value) -> Value:
+    """In NumPy's order, the cheapest. With integers, the order decides what overflows."""
+    arrays = [as_array(a) for a in arrays]
+    if len(arrays) <= 2:
+        return dot(*arrays)
+    first, last = arrays[0], arrays[-1]
+    sides = [len(first) if first.ndim > 1 else 1, *map(len, arrays[1:]), last.shape[1] if last.ndim > 1 else 1]
+    best = {(i, i + 1): (0, i) for i in range(len(arrays))}  # For a stretch of arrays: its cost, and where it splits.
+    for length in range(2, len(arrays) + 1):
+        for i in range(len(arrays) - length + 1):
+            j = i + length
+            costs = [(best[i, k][0] + best[k, j][0] + sides[i] * sides[k] * sides[j], k) for k in range(i + 1, j)]
+            best[i, j] = min(costs)
+
+    def product(i: int, j: int) -> Value:
+        split = best[i, j][1]
+        return arrays[i] if j == i + 1 else dot(product(i, split), product(split, j))
+
+    return product(0, len(arrays))
 
 
 @implements(np.einsum)

@@ -180,4 +180,4 @@ def mean(a: Value, axis: Value = None, dtype: Value = None, *, keepdims: bool = 
     if where is True:
         return averaged(a, axes_of(axis, a.ndim), keepdims)
     sums = np.sum(as_real(a), axis, keepdims=keepdims, where=where)
-    return sums / np.sum(np.broadcast_to(where, a.shape), axis, sums.dtype, keepdims=keepdims)
+    return (sums / np.sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims)).astype(sums.dtype, copy=False)

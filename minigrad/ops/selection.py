@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..core.op import NUMPY, Op, Value, define, ufunc
-from .base import as_array, as_real, implements, scalar_if_0d
+from .base import as_array, implements, scalar_if_0d
 
 
 def _gate(g: Value, mask: Value) -> Value:
@@ -60,7 +60,8 @@ clamp = define(
 
 @implements(np.copysign)
 def copysign(x: Value, y: Value) -> Value:
-    size = np.abs(x if isinstance(x, int | float) else as_real(x))
+    given = [type(side) if type(side) in (int, float) else as_array(side).dtype for side in (x, y)]
+    size = np.abs(as_array(x).astype(np.copysign.resolve_dtypes((*given, None))[-1], copy=False))
     return scalar_if_0d(np.where(np.signbit(y), -size, size))
 
 

@@ -33,7 +33,7 @@ def _deviations(a: Value, axis: Value, dtype: Value, ddof: float, where: Value) 
     axes, ddof = axes_of(axis, a.ndim), float(ddof)
     if where is True:
         return centred(a, axes), axes, max(count(a.shape, axes) - ddof, 0)
-    freedom = np.sum(np.broadcast_to(checked_mask(where), a.shape), axes, a.dtype, keepdims=True) - ddof
+    freedom = np.sum(np.broadcast_to(checked_mask(where), a.shape), axes, keepdims=True) - ddof
     deviations = np.where(where, a - np.mean(a, axes, keepdims=True, where=where), 0)
     return deviations, axes, np.where(freedom > 0, freedom, math.nan)
 
@@ -44,7 +44,7 @@ def var(
 ) -> Value:
     deviations, axes, freedom = _deviations(a, axis, dtype, ddof, where)
     squares = (deviations**2).sum(axes, keepdims=keepdims)
-    return squares / (freedom if where is True else freedom.reshape(squares.shape))
+    return squares / freedom if where is True else (squares / freedom.reshape(squares.shape)).astype(squares.dtype)
 
 
 @implements(np.std)
@@ -52,7 +52,8 @@ def std(
     a: Value, axis: Value = None, dtype: Value = None, *, ddof: float = 0, keepdims: bool = False, where: Value = True
 ) -> Value:
     deviations, axes, freedom = _deviations(a, axis, dtype, ddof, where)
-    return euclidean_norm(deviations / freedom**0.5, axes, keepdims)
+    spread = euclidean_norm(deviations / freedom**0.5, axes, keepdims).astype(deviations.dtype, copy=False)
+    return spread if count(deviations.shape, axes) else spread * math.nan
 
 
 @implements(np.bincount)

@@ -14,6 +14,7 @@ def _is_lower(a: Array) -> bool:
     return bool((last <= np.arange(len(a))).all())
 
 
+@np.errstate(all="ignore")
 def solve_quickly(a: Value, b: Value) -> Value:
     """`np.linalg.solve(a, b)`, for a `b` that is a matrix."""
     if a.ndim == b.ndim == 2 and len(a) == len(b) and a.dtype == b.dtype and len(a) + b.shape[1] > 3 * _SMALLEST:
@@ -21,7 +22,8 @@ def solve_quickly(a: Value, b: Value) -> Value:
         if is_lower or _is_lower(a.T):
             x = np.array(b, order="C")
             _substitute(a, x, is_lower)
-            return x
+            if np.isfinite(x).all():
+                return x
     return np.linalg.solve(a, b)
 
 
@@ -38,12 +40,13 @@ def _substitute(a: Array, x: Array, is_lower: bool) -> None:
     _substitute(a[second, second], x[second], is_lower)
 
 
+@np.errstate(all="ignore")
 def invert_quickly(a: Value) -> Value:
     if not _is_lower(a):
         return np.linalg.inv(a)
     inverse = np.zeros(a.shape, a.dtype)
     _invert(a, inverse)
-    return inverse
+    return inverse if np.isfinite(inverse).all() else np.linalg.inv(a)
 
 
 def _invert(lower: Array, out: Array) -> None:

@@ -8,25 +8,27 @@ import numpy as np
 
 from ...core.node import Node
 from ...core.op import Op, Value
-from ...ops.arithmetic import add, negative, power, subtract
+from ...ops.arithmetic import add, divide, negative, power, subtract
 from ...ops.base import shape_of
 from ...ops.copies import astype
+from ...ops.discrete import equal
 from ...ops.indexing import overwrite
 from ...ops.joining import joined, stacked
 from ...ops.logarithms import MOVES, SignedLog, signed_log
-from ...ops.reductions import product, running_product, summed
-from ...ops.selection import choose
+from ...ops.reductions import largest, product, running_product, smallest, summed
+from ...ops.selection import choose, clamp, maximum, minimum, relu
 from ..notes import Note
 from ..routes import as_identified
 from ..snapshots import CHECKSUMS, SMALL_BYTES, checksum
 from ..versions import VersionedNode, dtype_of
 from .forms import Host, Part, node_in, part_for, value_of
-from .marks import CANCELLED, EXTREME, WATCHED
-from .patterns import complement_in
+from .marks import CANCELLED, EXTREME, LOGARITHMS, WATCHED
+from .patterns import complement_in, equals, is_made_by, is_same, taken_from_one
 from .ranges import RANGES, is_within
 
 _FLOAT64 = np.dtype(np.float64)
-_CANNOT_UNDERFLOW = (*MOVES, add, subtract, negative, summed, choose, joined, stacked)
+_CHOICES = (maximum, minimum, clamp, relu, largest, smallest)
+_CANNOT_UNDERFLOW = (*MOVES, add, subtract, negative, summed, choose, joined, stacked, *_CHOICES)
 _NOT_OF_TWO_FACTORS = (power, product, running_product)
 
 
@@ -82,11 +84,27 @@ def _build(host: Host, node: Node, is_cancelling: bool) -> SignedLog | None:
     step = as_identified(node)
     if _has_changed(step) or any(0 in shape_of(arg) for arg in step.args):
         return None
-    if step.op in (add, subtract) and (complement := complement_in(host, step.op, step.operands)):
-        return complement
+    if step.op in (add, subtract):
+        complement = complement_in(host, step.op, step.operands) or _other_share(host, step)
+        if complement is not None:
+            return complement
     if not is_cancelling and _is_exact(step):
         return None
     return apply_to_logs(host, step.op, step.operands)
+
+
+def _other_share(host: Host, node: Node) -> SignedLog | None:
+    """1 - a / (a + b) is b / (a + b)."""
+    share = taken_from_one(node.op, node.operands)
+    if not isinstance(share, Node) or share.op is not divide or not share.parents:
+        return None
+    top, bottom = share.operands
+    if not is_made_by(bottom, add):
+        return None
+    for mine, other in (bottom.operands, bottom.operands[::-1]):
+        if is_same(top, mine) or equals(top, 1, bottom) and equals(mine, 1, bottom):
+            return apply_to_logs(host, divide, (other, bottom))
+    return None
 
 
 def _is_exact(node: Node) -> bool:
@@ -121,11 +139,20 @@ def _real(host: Host, operand: Value) -> Value:
     return part_for(host, operand) if isinstance(operand, Node) else np.asarray(operand, _FLOAT64)[()]
 
 
+def _of_value(host: Host, operand: Value) -> SignedLog:
+    form = signed_log(_real(host, operand))
+    is_blind = isinstance(operand, Node) and operand.op.signed_log is None and operand.op not in LOGARITHMS
+    if is_blind and any(parent and EXTREME.of(parent) for parent in operand.parents):
+        # Its op has no signed logarithm, so a 0 may stand for any small number.
+        return SignedLog(form.sign, choose(equal(form.sign, 0), math.nan, form.log))
+    return form
+
+
 def log_form(host: Host, operand: Value) -> SignedLog:
     """The signed logarithm of any operand: the one that was found, or else that of its value."""
     form = form_of(operand) if isinstance(operand, Node) else None
     if form is None:
-        return signed_log(_real(host, operand))
+        return _of_value(host, operand)
     return SignedLog(*[Part(host, part.node) if isinstance(part, Part) else part for part in form])
 
 

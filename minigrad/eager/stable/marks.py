@@ -87,7 +87,7 @@ def marks_for(host: Host, node: Node, inherited: Container[object]) -> dict[obje
         return {}
     marks: dict[object, bool] = {}
     may_cancel = WATCHED in inherited and op in (add, subtract) and _is_near_one(node)
-    is_source = op in SOURCES and node.args[0].dtype.kind == "f"
+    is_source = op in SOURCES and node.args[0].dtype.kind == "f" or op is power and node.parents[1] is not None
     if is_source or may_cancel or WATCHED in inherited and op in CARRIERS:
         marks[WATCHED] = True
     is_carried = op.takes_logs.stop != 0 and op.signed_log is not None

@@ -26,15 +26,17 @@ def _terms_of_squares(node: Node) -> list[Value] | None:
     """The operands that must be sums of squares for a node to be one. None if it is not, whatever they are."""
     if squared_in(node) is not None or node.op is matmul and _is_gram(*node.operands):
         return []
+    if is_made_by(node, maximum) and any(equals(x, 0, node) for x in node.operands):
+        return []  # As in |a|**2 + |b|**2 - 2ab, with the rounding below 0 cut off.
     if is_made_by(node, *_KEEP_SQUARES):
         return node.operands[:1]
     if is_made_by(node, add):
         return [x for x in node.operands if not equals(x, 0, node)]
-    if is_made_by(node, multiply, divide, maximum):
+    if is_made_by(node, multiply, divide):
         left, right = node.operands
         if node.op is divide or not (isinstance(right, Node) and right.requires_grad):
             return [left]
-        return [right] if node.op is maximum or squared_in(left) is None else []
+        return [right] if squared_in(left) is None else []
     return None
 
 
@@ -47,7 +49,7 @@ def _is_gram(left: Value, right: Value) -> bool:
     return is_entrywise and is_in_order and orders[0] == orders[1] and is_same(x, y)
 
 
-def _is_sum_of_squares(x: Value) -> bool:
+def is_sum_of_squares(x: Value) -> bool:
     pending, seen = [x], set()
     while pending:
         node = pending.pop()
@@ -62,6 +64,6 @@ def _is_sum_of_squares(x: Value) -> bool:
 def norm_as_typed(host: Host, x: Value) -> Route | None:
     if not isinstance(x, Node) or not x.requires_grad or x.value.dtype not in RANGES:
         return None
-    if host.may_leave(x, RANGES[x.value.dtype].low, math.inf) and _is_sum_of_squares(x):
+    if host.may_leave(x, RANGES[x.value.dtype].low, math.inf) and is_sum_of_squares(x):
         return Route(host.literal(root_of_squares, (x,)), (), is_identity=False)
     return None

@@ -10,6 +10,7 @@ from ...ops.arithmetic import add, multiply, negative, power, square, subtract
 from ...ops.base import shape_of
 from ...ops.elementary import tanh
 from ...ops.logarithms import COMPLEMENTS, MOVES, SignedLog, tanh_squared_complement
+from ...ops.special import erf
 from ..routes import as_identified
 from .forms import Host, part_for, value_of
 
@@ -82,9 +83,14 @@ def unmoved(x: Value) -> tuple[Value, list[Node]]:
 
 def complement_in(host: Host, op: Op, operands: Sequence[Value]) -> SignedLog | None:
     """The signed logarithm of op(*operands), if that is 1 - p for a p that knows its own complement."""
-    p, moves = unmoved(taken_from_one(op, operands))
-    if is_made_by(p, *COMPLEMENTS):
-        form: SignedLog = COMPLEMENTS[as_identified(p).op](*[part_for(host, x) for x in operands_of(p)])
+    p, moves = unmoved(added_to_one(op, operands))
+    is_odd = is_made_by(p, tanh, erf)  # 1 + tanh(x) is 1 - tanh(-x).
+    if not is_odd:
+        p, moves = unmoved(taken_from_one(op, operands))
+    if is_odd:
+        form: SignedLog = COMPLEMENTS[p.op](-part_for(host, p.operands[0]))
+    elif is_made_by(p, *COMPLEMENTS):
+        form = COMPLEMENTS[as_identified(p).op](*[part_for(host, x) for x in operands_of(p)])
     elif is_made_by(squared_in(p), tanh):
         form = tanh_squared_complement(part_for(host, operands_of(squared_in(p))[0]))
     else:

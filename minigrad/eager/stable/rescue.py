@@ -24,10 +24,12 @@ from ..versions import dtype_of
 from .forms import Host, Part, node_in, routed, value_of
 from .logarithms import Opened, apply_to_logs, find_signed_log, is_a_number, log_form
 from .marks import CANCELLED, EXTREME, WATCHED
+from .norms import is_sum_of_squares
 from .ranges import RANGES, is_outside
 
 _LOG_OF_BASE = {log: 1.0, log2: LN2, log10: LN10}
 _ERROR_OF_LOGS = 1e-12  # A literal value that is this close to theirs is the better of the two.
+_MAGNIFIES_ROUNDING = 1e6  # A factor above this makes the digits that a difference lost matter.
 _PRODUCTS = (multiply, matmul, product, running_product)
 _SUMS = (add, subtract, summed, averaged, running_sum)
 
@@ -38,6 +40,7 @@ class Limit(NamedTuple):
     operand: Node
     low: float
     high: float
+    may_be_zero: bool = True  # A 0 there is a true one, or else makes the result infinite and so is noticed.
 
 
 def _is_real(x: Value) -> bool:
@@ -55,15 +58,18 @@ def _limits(op: Op, operands: Sequence[Value], marks: Container[object]) -> list
     if not any(x.parents and as_identified(x).op.signed_log for x in real):
         return []  # There is no other way to know their values.
     first, limits = operands[0], RANGES[dtype_of(real[0])]
-    if op in _LOG_OF_BASE or _is_real(first) and _is_magnifying_power(op, operands):
+    if op in _LOG_OF_BASE:
         return [_magnified(first)]
+    if _is_real(first) and _is_magnifying_power(op, operands):
+        return [_magnified(first)._replace(may_be_zero=is_sum_of_squares(first))]
     if op is divide:
         found = [_magnified(operands[1])] if _is_real(operands[1]) else []
         if _is_real(first) and EXTREME.of(first):
             found += [Limit(first, 0, limits.largest), *_beside(first, operands[1], 1 / limits.large, math.inf)]
         return found
-    if EXTREME in marks and op in _PRODUCTS:
-        return [limit for x in operands[op.takes_logs] for limit in _beside(real[0], x, 0, limits.large)]
+    if op in _PRODUCTS and (EXTREME in marks or CANCELLED in marks):
+        large = min(limits.large, _MAGNIFIES_ROUNDING) if CANCELLED in marks else limits.large
+        return [limit for x in operands[op.takes_logs] for limit in _beside(real[0], x, 0, large)]
     if EXTREME in marks and op in _SUMS:
         return [Limit(x, 0, limits.largest) for x in real if EXTREME.of(x)]
     return []
@@ -89,7 +95,7 @@ def _gains(host: Host, operands: Sequence[Value]) -> bool:
     """Whether signed logarithms know of a number where some operand's value is in doubt."""
     forms = [(x, find_signed_log(host, x)) for x in operands if _is_real(x)]
     for x, form in forms:
-        _, low, high = _magnified(x)
+        _, low, high, _ = _magnified(x)
         if form and np.any(is_a_number(form) & is_outside(x.value, low, high)):
             return True
         if form and np.any(np.isinf(value_of(form.log)) & (value_of(form.sign) != 0) & np.isinf(x.value)):
@@ -97,12 +103,14 @@ def _gains(host: Host, operands: Sequence[Value]) -> bool:
     return False
 
 
-def _by_logarithms(host: Host, op: Op, operands: Sequence[Value]) -> Value:
-    if op in _LOG_OF_BASE:
-        form = log_form(host, operands[0])
-        logarithm = log(form.sign) + form.log
-        return logarithm if op is log else logarithm / _LOG_OF_BASE[op]
-    return _value(apply_to_logs(host, op, operands))
+def _by_logarithms(host: Host, op: Op, operands: Sequence[Value]) -> tuple[Value, Value]:
+    """An op's result, and the logarithm that it came from."""
+    if op not in _LOG_OF_BASE:
+        form = apply_to_logs(host, op, operands)
+        return _value(form), form.log
+    form = log_form(host, operands[0])
+    logarithm = log(form.sign) + form.log
+    return logarithm if op is log else logarithm / _LOG_OF_BASE[op], form.log
 
 
 def _value(form: SignedLog) -> Value:
@@ -112,6 +120,12 @@ def _value(form: SignedLog) -> Value:
     return form.sign * exp(exponent)
 
 
+def _as_typed(host: Host, limits: list[Limit]) -> Node | None:
+    for limit in limits:
+        host.assume_within(*limit)
+    return None
+
+
 def rescued(host: Host, op: Op, operands: Sequence[Value], marks: Container[object]) -> Node | None:
     """The node for an op that is in trouble, if it is, and if signed logarithms can help."""
     inner, magnified = op, operands
@@ -119,16 +133,17 @@ def rescued(host: Host, op: Op, operands: Sequence[Value], marks: Container[obje
         total = host.node_for(add, (1, operands[0]))
         inner, magnified = log, [total]
     limits = _limits(inner, magnified, marks)
-    is_safe = all(host.is_within(*limit) for limit in limits)
+    is_safe = all(host.is_within(x, low, high) for x, low, high, _ in limits)
     if is_safe or not _gains(host, magnified if inner in _LOG_OF_BASE else magnified[op.takes_logs]):
-        for limit in limits:
-            host.assume_within(*limit)
-        return None
+        return _as_typed(host, limits)
     with np.errstate(all="ignore"):
         literal = op.forward(*map(value_of, operands))
-        result = _by_logarithms(host, inner, magnified)
-        route = node_in(astype(result, literal.dtype))
+        result, logarithm = _by_logarithms(host, inner, magnified)
+        route = node_in(result if value_of(result).dtype == literal.dtype else astype(result, literal.dtype))
         tolerance = max(_ERROR_OF_LOGS, 4 * np.finfo(literal.dtype).eps)
         is_right = np.isclose(literal, route.value, tolerance, 0) | np.isnan(route.value)
+        is_right |= ~np.isfinite(value_of(logarithm)) & np.isnan(literal)  # An infinity that no logarithm explains.
+    if op in (*_SUMS, *_PRODUCTS) and is_right.all():
+        return _as_typed(host, limits)  # Their rules are right wherever their values are, even if some are infinite.
     value = np.where(is_right, literal, route.value)[()]
     return routed(host, op, operands, Route(route, Opened(magnified), is_identity=False), value)
