@@ -193,7 +193,7 @@ class Code(Text):
 
     def call(self, term: Term) -> Written:
         op = term.op
-        if op.is_builtin and (op.kind in ("elementwise", "reduction") and hasattr(np, op.name)):
+        if op.is_builtin and (op.kind in ("elementwise", "reduction") and hasattr(np, op.name)) and op.name != "astype":
             return "np." + super().call(term)[0], ATOM
         self.namespace[name := self.identifier(op, op.name)] = op.forward
         args = [

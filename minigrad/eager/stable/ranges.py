@@ -35,7 +35,10 @@ def is_within(value: Value, low: float, high: float, or_zero: bool = False) -> b
     if not value.size:
         return True
     if value.flags.c_contiguous:  # argmin has a tenth of the overhead of min.
-        least, most = value.item(value.argmin()), value.item(value.argmax())
+        least = value.item(value.argmin())
+        if least >= low and high == math.inf:
+            return True
+        most = value.item(value.argmax())
     else:
         least, most = value.min(), value.max()
     if most > high or least < -high:

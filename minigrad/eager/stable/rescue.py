@@ -69,7 +69,12 @@ def _limits(op: Op, operands: Sequence[Value], marks: Container[object]) -> list
         return found
     if op in _PRODUCTS and (EXTREME in marks or CANCELLED in marks):
         large = min(limits.large, _MAGNIFIES_ROUNDING) if CANCELLED in marks else limits.large
-        return [limit for x in operands[op.takes_logs] for limit in _beside(real[0], x, 0, large)]
+        factors = operands[op.takes_logs]
+        found = [Limit(x, 0, limits.largest) for x in real if EXTREME.of(x)]
+        for x, other in zip(factors, reversed(factors)):
+            if _is_real(x) and (EXTREME.of(x) or CANCELLED.of(x)):
+                found += _beside(x, other, 0, large)
+        return found
     if EXTREME in marks and op in _SUMS:
         return [Limit(x, 0, limits.largest) for x in real if EXTREME.of(x)]
     return []
@@ -122,7 +127,8 @@ def _value(form: SignedLog) -> Value:
 
 def _as_typed(host: Host, limits: list[Limit]) -> Node | None:
     for limit in limits:
-        host.assume_within(*limit)
+        if limit.low or limit.high < RANGES[dtype_of(limit.operand)].largest:  # An infinity shows in the results.
+            host.assume_within(*limit)
     return None
 
 
