@@ -96,7 +96,7 @@ def _is_routine_quotient(args: Operands, parents: Operands, is_watched: bool) ->
     top, bottom = parents
     if bottom is None:
         return True
-    may_be_a_sigmoid_or_softmax = is_watched and (bottom.op is add or top is not None and top.op is exp)
+    may_be_a_sigmoid_or_softmax = is_watched and (bottom.op is add or top and top.op is exp and WATCHED.of(bottom))
     return not may_be_a_sigmoid_or_softmax and _is_safe(args[1])
 
 

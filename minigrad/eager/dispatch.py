@@ -14,7 +14,7 @@ from .conversions import may_convert
 from .handle import Handle
 from .interpreter import current
 from .labels import is_labelled, labelled_leaf
-from .shortcut import ALL_AXES, REDUCTIONS, quick_unary
+from .shortcut import REDUCTIONS, quick_reduction, quick_unary
 from .snapshots import freeze
 from .writers import WRITERS, add_at, write_result
 
@@ -93,15 +93,15 @@ def _cast_for(ufunc: np.ufunc, dtype: Value, inputs: tuple[Value, ...]) -> list[
 def call_function(
     self: Handle, function: Function, types: Collection[type], args: tuple[Value, ...], keywords: dict[str, Value]
 ) -> Value:
+    if function in REDUCTIONS and args and args[0] is self:
+        result = quick_reduction(REDUCTIONS[function], args, keywords)
+        if result is not None:
+            return result
     if keywords or len(args) > 2 and len(args) > plain_positions(function):
         args, keywords = without_defaults(function, args, keywords)
         if isinstance(keywords.get("out"), Handle):
             out = keywords.pop("out")
             return write_result(out, function(*args, **keywords))
-    if len(args) == 1 and not keywords and function in REDUCTIONS and args[0] is self:
-        result = quick_unary(REDUCTIONS[function], self, (ALL_AXES[len(self._node.shape)], False), 2)
-        if result is not None:
-            return result
     if not LISTS.isdisjoint(map(type, args)) or keywords and not LISTS.isdisjoint(map(type, keywords.values())):
         args, keywords = with_lists_stacked(function, args, keywords)
     implementation = NUMPY.get(function)

@@ -48,6 +48,8 @@ def on_arrays(step: Node, i: int, g: Value) -> Value:
             if not op.reads:
                 return rule(_summed_to(g, value.shape, shape), value, args[0], args[1])  # It negates fewer entries.
             return _summed_to(rule(g, value, args[0], args[1]), value.shape, shape)
+    if op is gather and type(g) is _float64 and not step.value.ndim:
+        return Private(None, g, step)
     if op.kind == "elementwise":
         if type(g) is Private:
             g = g.array()

@@ -36,7 +36,7 @@ _NO_PARENTS = [(None,) * count for count in range(8)]
 _FIRST_CONSTANT: dict[object, int] = {DEPTH: 1}
 _SECOND_CONSTANT: dict[object, int] = {DEPTH: 2}
 REDUCTIONS: dict[object, Op] = {np.sum: summed, np.mean: averaged}
-ALL_AXES = [tuple(range(ndim)) for ndim in range(65)]
+_ALL_AXES = [tuple(range(ndim)) for ndim in range(65)]
 
 
 def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int) -> Value:
@@ -78,17 +78,30 @@ def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int
     return result
 
 
+def quick_reduction(op: Op, args: tuple[Value, ...], keywords: dict[str, Value]) -> Value:
+    """A sum or a mean of the tensor `args[0]` over all its axes or over one, or None if it declines."""
+    ndim = len(args[0]._node.shape)
+    if len(args) == 1 and not keywords:
+        return quick_unary(op, args[0], (_ALL_AXES[ndim], False), 3)
+    axis = args[1] if len(args) == 2 else keywords.get("axis")
+    keepdims = keywords.get("keepdims", False)
+    is_plain = len(args) + len(keywords) == 2 + ("keepdims" in keywords) and type(keepdims) is bool
+    if not is_plain or type(axis) is not int or not -ndim <= axis < ndim:
+        return None
+    return quick_unary(op, args[0], ((axis % ndim,), keepdims), 3)
+
+
 def quick_function(function: object, otherwise: Function) -> Function:
-    """`otherwise`, which is the NumPy function on tensors, with the short cut for a call on one tensor alone."""
+    """`otherwise`, which is the NumPy function on tensors, with the short cut for a call on one tensor."""
     op, reduction = UFUNCS.get(function), REDUCTIONS.get(function)
 
     def quick(*args: Value, **keywords: Value) -> Value:
         result = None
-        if len(args) == 1 and not keywords and isinstance(args[0], Handle):
-            if op is not None:
+        if args and isinstance(args[0], Handle):
+            if reduction is not None:
+                result = quick_reduction(reduction, args, keywords)
+            elif op is not None and len(args) == 1 and not keywords:
                 result = quick_unary(op, args[0], (), 2)
-            elif reduction is not None:
-                result = quick_unary(reduction, args[0], (ALL_AXES[len(args[0]._node.shape)], False), 2)
         return otherwise(*args, **keywords) if result is None else result
 
     return otherwise if op is None and reduction is None else quick

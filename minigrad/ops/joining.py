@@ -39,8 +39,10 @@ stacked = define("stack", _stack, None, *[partial(_layer_of, i) for i in range(F
 
 
 def _join(op: Function, axis: int, parts: list[Value]) -> Value:
+    if len(parts) <= FAN_IN:
+        return op(axis, *parts)
     groups = [op(axis, *parts[i : i + FAN_IN]) for i in range(0, len(parts), FAN_IN)]
-    return groups[0] if len(groups) == 1 else _join(joined, axis, groups)
+    return _join(joined, axis, groups)
 
 
 def _parts(arrays: Iterable[Value], dtype: Value) -> list[Value]:
