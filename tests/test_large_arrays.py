@@ -8,11 +8,12 @@ import threading
 
 import numpy as np
 import pytest
-from helpers import assert_close
+import scipy.special as sp
+from helpers import assert_close, bce
 from threadpoolctl import threadpool_limits
 
 import minigrad as mg
-from minigrad.ops.parallel import for_each
+from minigrad.ops.threads import for_each
 
 pytestmark = pytest.mark.filterwarnings("ignore::minigrad.BroadcastWarning")
 
@@ -102,6 +103,18 @@ def test_slopes_near_one_keep_their_digits():
     np.testing.assert_allclose(mg.grad(lambda x: np.tanh(x).sum())(x), np.cosh(x) ** -2, rtol=1e-12)
     np.testing.assert_allclose(mg.grad(lambda x: mg.sigmoid(x).sum())(x), np.cosh(x / 2) ** -2 / 4, rtol=1e-12)
     assert mg.logsumexp(np.array([0, -40.0])) == pytest.approx(np.exp(-40), rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("scale", [1, 12])
+def test_a_large_cross_entropy(scale):
+    rng = np.random.default_rng(0)
+    z, y = scale * rng.normal(size=300_000), rng.integers(2, size=300_000)
+    value, slope = mg.value_and_grad(lambda z: bce(mg.sigmoid(z), y).sum())(z)
+    assert value == pytest.approx(np.logaddexp(0, (1 - 2 * y) * z).sum(), rel=1e-12)
+    np.testing.assert_allclose(slope, (1 - 2 * y) * sp.expit((1 - 2 * y) * z), rtol=1e-12)
+    Z = z.reshape(-1, 3)
+    assert_close(mg.grad(lambda Z: np.log(mg.softmax(Z))[:, 0].sum())(Z), [1, 0, 0] - sp.softmax(Z, -1))
+    assert_close(mg.grad(lambda Z: mg.logsumexp(Z, -1).sum())(Z), sp.softmax(Z, -1))
 
 
 def test_threads_obey_the_users_limits():

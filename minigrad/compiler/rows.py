@@ -13,9 +13,9 @@ from ..core.op import Op, Shape, Value
 from ..graph.axes import Split, split_along
 from ..graph.expression import SCATTER_ALL, Step
 from ..ops.axes import REDUCED
-from ..ops.parallel import for_each, one_blas_thread
 from ..ops.products import matmul
 from ..ops.reductions import summed
+from ..ops.threads import for_each, one_blas_thread
 from .plan import PROBES
 
 MIN_BYTES = 3 << 20  # A plan that touches less runs whole.

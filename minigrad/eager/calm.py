@@ -17,7 +17,7 @@ from ..ops.reductions import averaged, summed
 from .interpreter import RECORDING
 from .labels import LABELS
 from .routes import ROUTE, Route
-from .stable.identities import LOG_OF, literal_logarithm
+from .stable.identities import LITERAL_GRADIENTS_FROM, LOG_OF, literal_logarithm
 from .stable.marks import CANCELLED, CARRIERS, EXTREME, ONLY_WATCHED, WATCHED, is_one, is_steep
 from .stable.nodes import NOTES
 from .stable.ranges import RANGES, is_within
@@ -139,8 +139,9 @@ def _log_of_probability(args: Operands, parents: Operands, notes: dict[object, V
         return None
     value = literal_logarithm(op, args[0])
     route = Node(op, inner.args, inner.parents, op.forward(*inner.args) if value is None else value, True)
+    is_literal = value is not None and value.size >= LITERAL_GRADIENTS_FROM
     node = Node(log, args, parents, route.value, True)
-    node.notes = {ROUTE: Route(route, skipped)}
+    node.notes = {ROUTE: Route(route, skipped, is_only_shown=is_literal)}
     return node
 
 

@@ -11,8 +11,10 @@ import numpy as np
 
 from ..core.node import Node
 from ..core.op import Array, Function, Shape, Value
-from ..ops.parallel import block_rows, for_each, goes_by_rows, recycled, rows_of
+from ..ops.buffers import recycled
+from ..ops.parallel import block_rows, goes_by_rows, rows_of
 from ..ops.reductions import unbroadcast
+from ..ops.threads import for_each
 from .private import Private, widened
 
 _LONGEST = 12  # The most rules in one run.

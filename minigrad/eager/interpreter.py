@@ -17,7 +17,7 @@ from ..core.op import Function, Op, Value
 from ..ops.arithmetic import add, divide, multiply, power, subtract
 from ..ops.copies import compact
 from ..ops.indexing import filled, gather, overwrite, split_key
-from ..ops.parallel import LARGE, by_rows, in_blocks
+from ..ops.parallel import LARGE, MEDIUM, by_rows, entrywise, in_blocks
 from ..ops.products import Sparse
 from ..ops.short_axes import all_pairs, are_all_pairs
 from . import constants, versions
@@ -100,6 +100,8 @@ class Eager(Interpreter):
 
     def evaluator(self, op: Op, operands: Sequence[Value], largest: int) -> Function | None:
         """What computes the op's value, if not its own forward function."""
+        if largest >= MEDIUM and op.ufunc is not None and op.rules and len(operands) == 1:
+            return partial(entrywise, op.ufunc)
         if largest >= LARGE and by_rows(op, operands):
             is_square = op is power and type(operands[1]) is int and operands[1] == 2
             is_square = is_square and dtype_of(operands[0]).kind == "f"

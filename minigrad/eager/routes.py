@@ -12,6 +12,7 @@ class Route:
     node: Node  # It has the same value, computed the stable way.
     skipped: Iterable[Node]  # The typed nodes that it goes around.
     is_identity: bool = True  # It is the same mathematics at every point, and not a way out of trouble at this one.
+    is_only_shown: bool = False  # Formulas use it, but the node as typed is right too, and quicker.
 
 
 ROUTE: Note[Route] = Note()
@@ -19,14 +20,12 @@ ROUTE: Note[Route] = Note()
 
 def computed(node: Node) -> Node:
     """The node whose op and operands really gave this one's value."""
-    if node.notes and ROUTE in node.notes:
-        route: Node = node.notes[ROUTE].node
-        return route
-    return node
+    route: Route | None = node.notes.get(ROUTE) if node.notes else None
+    return node if route is None or route.is_only_shown else route.node
 
 
 def as_identified(node: Node) -> Node:
-    """`computed(node)` if an identity gave that, and otherwise the node as it was typed."""
+    """The node's route if an identity gave that, and otherwise the node as it was typed."""
     route = ROUTE.of(node)
     return route.node if route and route.is_identity else node
 

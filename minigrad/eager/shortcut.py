@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core.node import Node, clock
 from ..core.op import UFUNCS, Function, Op, Value
-from ..ops.parallel import LARGE
+from ..ops.parallel import LARGE, MEDIUM
 from ..ops.reductions import averaged, summed
 from ..ops.short_axes import are_all_pairs
 from .broadcasting import check_broadcast, may_be_a_slip
@@ -45,7 +45,7 @@ def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int
         return None
     source = operand._node if operand._view is None else RECORDING.node_of(operand)
     x = source.value
-    if x.size >= LARGE and not op.views:
+    if x.size >= MEDIUM and not op.views and (x.size >= LARGE or op.ufunc):
         return None
     args: tuple[Value, ...] = (x,)
     parents: tuple[Node | None, ...] = (source,)

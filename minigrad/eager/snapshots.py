@@ -9,8 +9,8 @@ from ..core.node import Node
 from ..core.op import Array, Value
 from ..ops.base import as_array
 from ..ops.copies import compact
-from ..ops.parallel import for_each
 from ..ops.products import Sparse
+from ..ops.threads import for_each
 from .notes import Note
 
 SMALL_BYTES = 1 << 18  # A plain array up to this size is copied when recorded; a larger one is checksummed.

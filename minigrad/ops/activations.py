@@ -11,10 +11,12 @@ from .copies import astype
 from .discrete import equal, greater
 from .elementary import LN2, exp, log1p
 from .near_one import ROUGH, mended
+from .parallel import entrywise
 from .reductions import keep, largest, summed, total
 from .selection import absolute, choose, maximum, minimum
 
 _MODERATE = {"d": 200.0, "f": 25.0}
+_LONG = 2048  # From this size it pays to go round expm1 and log1p, which many processors have no vector code for.
 _SMALL = 64  # Below this size, the number of NumPy calls matters more than their speed per entry.
 
 
@@ -37,8 +39,15 @@ def _sigmoid(x: Value) -> Value:
 
 @np.errstate(over="raise")
 def _literal_softplus(x: Value) -> Value:
-    out = np.exp(x)
-    return np.log1p(out, out)
+    grown = np.exp(x)
+    return np.log1p(grown, grown) if x.size < _LONG else mended(np.log(1 + grown), np.log1p, grown)
+
+
+def _less_one(logarithm: Value) -> Value:
+    """expm1 of a logarithm of a probability."""
+    if is_recorded(logarithm) or logarithm.size < _LONG:
+        return np.expm1(logarithm)
+    return -mended(1 - np.exp(logarithm), lambda x: -np.expm1(x), logarithm)
 
 
 def _softplus(x: Value) -> Value:
@@ -85,21 +94,21 @@ softplus_tail = define(
 softplus = define(
     "softplus",
     _softplus,
-    lambda g, out, x: g * -np.expm1(-out),
+    lambda g, out, x: g * -_less_one(-out),
     kind="elementwise",
     expansion=lambda x: maximum(x, 0) + softplus_tail(x),
 )
 log_sigmoid = define(
     "log_sigmoid",
     lambda x: -_softplus(-x),
-    lambda g, out, x: g * -np.expm1(out),
+    lambda g, out, x: g * -_less_one(out),
     kind="elementwise",
     expansion=lambda x: minimum(x, 0) - softplus_tail(x),
 )
 log1m_sigmoid = define(
     "log1m_sigmoid",
     lambda x: -_softplus(x),
-    lambda g, out, x: g * np.expm1(out),
+    lambda g, out, x: g * _less_one(out),
     kind="elementwise",
     expansion=lambda x: -softplus(x),
 )
@@ -135,7 +144,7 @@ def _is_moderate(x: Value) -> bool:
 
 
 def _softmax(x: Value, axis: Shape) -> Value:
-    weights = np.exp(x if _is_moderate(x) else x - largest.forward(x, axis, True))
+    weights = entrywise(np.exp, x if _is_moderate(x) else x - largest.forward(x, axis, True))
     weights /= summed.forward(weights, axis, True)
     return weights
 
@@ -153,7 +162,7 @@ def _log_total(weights: Value, totals: Value, axis: Shape) -> Value:
 
 def _log_softmax(x: Value, axis: Shape) -> Value:
     shifted = x - largest.forward(x, axis, True)
-    weights = np.exp(shifted)
+    weights = entrywise(np.exp, shifted)
     shifted -= _log_total(weights, summed.forward(weights, axis, True), axis)
     return shifted
 
@@ -161,14 +170,14 @@ def _log_softmax(x: Value, axis: Shape) -> Value:
 def _logsumexp(x: Value, axis: Shape, keepdims: bool) -> tuple[Value, Value, Value]:
     """The result, and the softmax's numerators and denominators."""
     if _is_moderate(x):
-        weights = np.exp(x)
+        weights = entrywise(np.exp, x)
         totals = summed.forward(weights, axis, True)
         out = np.log(totals)
         size = abs(out)
         if size.item(size.argmin()) > ROUGH[x.dtype.char]:  # A result near 0 has more digits the other way.
             return out if keepdims else out.squeeze(axis)[()], weights, totals
     top = largest.forward(x, axis, True)
-    weights = np.exp(x - top if np.isfinite(top).all() else _difference(x, top))
+    weights = entrywise(np.exp, x - top if np.isfinite(top).all() else _difference(x, top))
     totals = summed.forward(weights, axis, True)
     out = top + _log_total(weights, totals, axis)
     return out if keepdims else out.squeeze(axis)[()], weights, totals

@@ -1,113 +1,23 @@
-"""Large jobs in cache-sized blocks, on all cores. NumPy lets go of the interpreter while it computes."""
+"""Large jobs in cache-sized blocks, on all cores."""
 
 import math
-import os
-import sys
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import copy_context
-from functools import cache
-from typing import Any
+import timeit
+from collections.abc import Iterable
+from functools import cache, partial
 
 import numpy as np
 
 from ..core.op import Function, Op, Shape, Value
+from .buffers import recycled
+from .threads import CORES, for_each, one_blas_thread
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 LARGE = 1 << 18  # Entries from which an elementwise op is worth splitting.
+MEDIUM = 1 << 16  # The same, for an exponential or its like.
+_WORTH_THREADS = 400e-6  # Seconds of work, from which they save a fifth.
 SHORT_DOT = 8192  # For a longer dot product BLAS starts its threads, which then spin on the cores that ours need.
 _BLOCK = 1 << 15
-_KEPT_BYTES = 160 << 20
-
-# Once glibc has seen a block this large freed, it stops handing temporaries back to the system, from which they return
-# a page at a time. No page of this one is touched.
-np.empty(31 << 20, np.uint8)
-
-
-@cache
-def _pool(process: int) -> Any:
-    """Threads do not survive a fork, so each process has its own."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    return ThreadPoolExecutor(max(CORES - 1, 1), "minigrad")
-
-
-@cache
-def _blas(with_scipy: bool) -> Any:
-    """SciPy brings a BLAS of its own, so the libraries are looked for again once it is loaded."""
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-_lock = threading.Lock()
-_holders: list[Any] = []
-
-
-def threads() -> int:
-    """As many as BLAS may use, which is what `OMP_NUM_THREADS` and threadpoolctl set."""
-    with _lock:
-        if _holders:
-            allowed = _holders[0].get_original_num_threads()["blas"]
-        else:
-            allowed = min([blas.num_threads for blas in _blas(False).lib_controllers], default=None)
-    return min(CORES, allowed or int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or CORES))
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """BLAS's own threads would compete with ours. Its setting is global, so the last one out restores it."""
-    with _lock:
-        _holders.append(_holders[0] if _holders else _blas("scipy.linalg" in sys.modules).limit(limits=1))
-    try:
-        yield
-    finally:
-        with _lock:
-            limit = _holders.pop()
-            if not _holders:
-                limit.restore_original_limits()
-
-
-_buffers: list[Any] = []
-
-
-def _users(i: int) -> int:
-    return sys.getrefcount(_buffers[i]) - 2  # The list's reference, and this call's.
-
-
-def recycled(shape: tuple[int, ...], dtype: Any) -> Value:
-    """`np.empty`, from an array that nothing uses any more if there is one.
-
-    New memory comes from the system a page at a time, which takes longer than the arithmetic that fills it.
-    """
-    with _lock:
-        for i in reversed(range(len(_buffers))):  # The latest is the likeliest to be in the cache.
-            if _buffers[i].shape == shape and _buffers[i].dtype == dtype and not _users(i):
-                _buffers.append(_buffers.pop(i))
-                _buffers[-1].flags.writeable = True
-                return _buffers[-1]
-        _buffers.append(array := np.empty(shape, dtype))
-        while sum(buffer.nbytes for buffer in _buffers) > _KEPT_BYTES:
-            del _buffers[0]
-        return array
-
-
-def for_each(task: Callable[[int], object], count: int) -> None:
-    """Run `task(0)` to `task(count - 1)`, each on whichever thread is free, this one included."""
-    remaining, helping = iter(range(count)), min(threads(), count) - 1 if count > 1 else 0
-
-    def work() -> None:
-        for i in remaining:
-            task(i)
-
-    helpers = [_pool(os.getpid()).submit(copy_context().run, work) for _ in range(helping)]
-    try:
-        work()
-    finally:
-        errors = [helper.exception() for helper in helpers if not helper.cancel()]
-    for error in filter(None, errors):
-        raise error
+# Threads gain under a fifth on these.
+_BOUND_BY_MEMORY: tuple[Function, ...] = (np.add, np.subtract, np.multiply, np.negative, np.square)
 
 
 def by_rows(op: Op | None, args: Value) -> bool:
@@ -130,6 +40,26 @@ def tall_product(x: Value, y: Value) -> Value:
     with one_blas_thread():
         for_each(fill, count)
     return out if by_row else out.sum(0)
+
+
+@cache
+def _seconds_per_entry(function: np.ufunc, dtype: np.dtype[np.generic]) -> float:
+    """Whether NumPy has vector code for a function depends on the processor, and changes its time tenfold."""
+    sample = np.linspace(0.1, 0.9, 2048, dtype=dtype)
+    return min(timeit.repeat(partial(function, sample), number=1, repeat=3)) / len(sample)
+
+
+def entrywise(function: np.ufunc, x: Value) -> Value:
+    """`function(x)`, on all cores if it takes long enough to be worth waking them."""
+    if x.size < MEDIUM or x.dtype.char not in "fd" or not x.flags.c_contiguous:
+        return function(x)
+    out = recycled(x.shape, x.dtype) if x.size >= LARGE else np.empty_like(x)
+    if x.size * _seconds_per_entry(function, x.dtype) < _WORTH_THREADS:
+        return function(x, out)
+    count = 4 * CORES
+    source, target, step = x.reshape(-1), out.reshape(-1), -(-x.size // count)
+    for_each(lambda i: function(source[i * step : (i + 1) * step], target[i * step : (i + 1) * step]), count)
+    return out
 
 
 def block_rows(shape: Shape, entries: int = 2 * _BLOCK) -> int:
@@ -166,6 +96,8 @@ def in_blocks(function: Function, *args: Value) -> Value:
         return function(*args)
     out = recycled(shape, sample.dtype)
     direct = isinstance(function, np.ufunc)
+    if function in _BOUND_BY_MEMORY:
+        return function(*args, out=out)
     step = block_rows(shape, (8 if direct else 2) * _BLOCK)
 
     def fill(i: int) -> None:

@@ -5,6 +5,7 @@ each job grows when its input is ten times the size. This is for finding gaps, s
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
-from harness import microseconds
+from harness import ONE_THREAD, microseconds
 
 SIDES = (7, 700)
 OPS = {
@@ -125,12 +126,17 @@ def seconds(call):
     return min(times)
 
 
-def python(*args):
-    return subprocess.run([sys.executable, *args], check=True, stdout=subprocess.PIPE).stdout
+def python(*args, settings=()):
+    return subprocess.check_output([sys.executable, *args], env=os.environ | dict(settings))
+
+
+def op_times(library):
+    """On all cores or on one, whichever is quicker for each op."""
+    return map(min, *(json.loads(python(__file__, library, settings=settings)) for settings in ({}, ONE_THREAD)))
 
 
 def main():
-    numpy, ours, torch = (json.loads(python(__file__, library)) for library in ("NumPy", "minigrad", "PyTorch"))
+    numpy, ours, torch = map(op_times, ("NumPy", "minigrad", "PyTorch"))
     print(
         "| Op | Side | NumPy forward, µs | minigrad, µs | PyTorch, µs | PyTorch / minigrad |" + "\n" + "|---" * 6 + "|"
     )

@@ -16,7 +16,7 @@ from ...ops.arithmetic import divide, multiply, negative, power, square, subtrac
 from ...ops.elementary import LN2, LN10, exp, log, log1p, log2, log10, root_of_squares
 from ...ops.indexing import gather
 from ...ops.near_one import ROUGH
-from ...ops.parallel import LARGE, in_blocks
+from ...ops.parallel import entrywise
 from ...ops.reductions import euclidean_norm, largest, summed
 from ...ops.selection import absolute
 from ...ops.shapes import reshaped
@@ -30,6 +30,9 @@ from .ranges import RANGES, is_within
 
 LOG_OF = {sigmoid: log_sigmoid, softmax: log_softmax, ndtr: log_ndtr}
 
+# From this size, where the literal value is right, the literal gradient is quicker too: it needs no exponential.
+LITERAL_GRADIENTS_FROM = 2048
+
 
 def literal_logarithm(op: Op, p: Value) -> Value:
     """The value of one of those logarithms, from the probability itself, if that is far enough from 0 and 1."""
@@ -38,7 +41,7 @@ def literal_logarithm(op: Op, p: Value) -> Value:
     rough = ROUGH[p.dtype.char]
     if not is_within(p, rough if op is log1m_sigmoid else RANGES[p.dtype].low, 1 - rough):
         return None
-    return np.log(p) if p.size < LARGE else in_blocks(np.log, p)
+    return entrywise(np.log, p)
 
 
 class Match:
@@ -47,6 +50,7 @@ class Match:
     def __init__(self, host: Host) -> None:
         self.host = host
         self.skipped: list[Node] = []
+        self.is_literal = False
         self.probability: Value = None  # The value whose logarithm is wanted.
 
     def run(self, op: Op, *operands: Value) -> Node:
@@ -94,6 +98,7 @@ class Match:
         if op.kind == "elementwise":
             operands, moves = [self.moved(operands[0], moves)], []
         value = None if moves or self.probability is None else literal_logarithm(op, self.probability)
+        self.is_literal = value is not None and value.size >= LITERAL_GRADIENTS_FROM
         return self.moved(self.run(op, *operands) if value is None else self.host.literal(op, operands, value), moves)
 
     def _log_of_complement(self, p: Value) -> Node | None:
@@ -197,4 +202,4 @@ IDENTITIES: dict[Op, Callable[..., Node | None]] = {
 def identity_route(host: Host, op: Op, operands: Sequence[Value]) -> Route | None:
     match = Match(host)
     node = IDENTITIES[op](match, *operands)
-    return None if node is None else Route(node, match.skipped)
+    return None if node is None else Route(node, match.skipped, is_only_shown=match.is_literal)
