@@ -8,13 +8,14 @@ import numpy as np
 
 from ..core.node import Node
 from ..core.op import Op, Value
-from ..ops.activations import log1m_sigmoid, sigmoid, softmax
+from ..ops.activations import log1m_sigmoid, log_softmax, sigmoid, softmax, softplus
 from ..ops.arithmetic import add, divide, multiply, negative, power, square, subtract
 from ..ops.elementary import exp, log, sqrt, tanh
 from ..ops.logarithms import MOVES
 from ..ops.products import matmul
 from ..ops.reductions import averaged, summed
-from .interpreter import RECORDING
+from .finite import is_finite
+from .interpreter import Eager
 from .labels import LABELS
 from .routes import ROUTE, Route
 from .stable.identities import LITERAL_GRADIENTS_FROM, LOG_OF, literal_logarithm
@@ -27,11 +28,11 @@ Operands: TypeAlias = Sequence[Value]  # The arguments of an op, or their parent
 is_calm = (NOTES - {WATCHED} | {LABELS}).isdisjoint
 _float64 = np.float64
 _LOW, _HIGH = RANGES[np.dtype(np.float64)][:2]
-_EXPONENTIALS = (exp, sigmoid, softmax)
+_EXPONENTIALS = (exp, sigmoid, softmax, softplus)
 
 
 def calm_node(
-    op: Op, args: Operands, parents: Operands, requires_grad: bool, notes: dict[object, Value] | None
+    host: Eager, op: Op, args: Operands, parents: Operands, requires_grad: bool, notes: dict[object, Value] | None
 ) -> Node:
     """The node that `Eager.node_for` would make, for operands that have these notes among them."""
     is_watched = False
@@ -43,7 +44,7 @@ def calm_node(
                 return node
     is_routine = IS_ROUTINE.get(op)
     if is_routine is None or notes and not is_calm(notes) or not is_routine(args, parents, is_watched):
-        return RECORDING.node_for(op, [parent or arg for arg, parent in zip(args, parents)])
+        return host.node_for(op, [parent or arg for arg, parent in zip(args, parents)])
     node = Node(op, args, parents, op.forward(*args), requires_grad)
     if op in _EXPONENTIALS:
         limits = RANGES[node.value.dtype]
@@ -51,7 +52,7 @@ def calm_node(
     elif is_watched and op in CARRIERS or op is tanh:
         node.notes = ONLY_WATCHED
     if not requires_grad:
-        RECORDING.keep_constant(node)
+        host.keep_constant(node)
     return node
 
 
@@ -109,6 +110,7 @@ IS_ROUTINE: dict[Op, Callable[[Operands, Operands, bool], bool]] = {
     **dict.fromkeys((*MOVES, negative, summed, averaged, matmul), _always),
     **dict.fromkeys((*_EXPONENTIALS, tanh), _is_real),
     log: _is_routine_log,
+    log_softmax: lambda args, parents, is_watched: is_finite(args[0]),
     sqrt: lambda args, parents, is_watched: _is_safe(args[0]),
     square: lambda args, parents, is_watched: not is_watched,
     add: _is_routine_sum,

@@ -13,6 +13,7 @@ from .stable.marks import EXTREME, MARKS
 SMALL = 1024  # Entries up to which a history is cheap.
 _LONGEST = 32
 DEPTH: Note[int] = Note()  # How many ops back the history goes.
+AT_DEPTH: list[dict[object, int]] = [{DEPTH: depth} for depth in range(_LONGEST + 2)]  # Notes that say only that.
 
 
 def forget_history(node: Node) -> None:
@@ -23,7 +24,7 @@ def forget_history(node: Node) -> None:
 def _cut_off(host: Host, node: Node) -> Node:
     """A leaf in place of a node. If the node's value is in trouble, the leaf keeps its signed logarithm."""
     cut = leaf(node.value)
-    form = find_signed_log(host, node)
+    form = find_signed_log(host, node) if node.parents else None
     if form is not None:
         cut.notes = {SIGNED_LOG: Found(without_gradient(form))}
     return cut
@@ -34,9 +35,10 @@ def shorten_history(host: Host, node: Node, keeps_all_ops: bool) -> None:
 
     It keeps a history if it has a mark, or if all its arrays are small and a stable form could look through its op.
     """
-    is_marked = node.notes is not None and not MARKS.isdisjoint(node.notes)
-    is_worth_keeping = as_identified(node).op.signed_log is not None or keeps_all_ops and node.op.rules
-    if not is_marked and not (is_worth_keeping and node.value.size <= SMALL):
+    notes = node.notes
+    is_marked = notes is not None and not MARKS.isdisjoint(notes)
+    op = as_identified(node).op if notes else node.op
+    if not is_marked and not ((op.signed_log or keeps_all_ops and op.rules) and node.value.size <= SMALL):
         return forget_history(node)
     args, parents, depth = list(node.args), list(node.parents), 0
     for i, parent in enumerate(parents):
@@ -46,7 +48,7 @@ def shorten_history(host: Host, node: Node, keeps_all_ops: bool) -> None:
         elif args[i].size > SMALL and not is_marked:
             return forget_history(node)
         elif parent.requires_grad or parent.parents:
-            earlier = DEPTH.of(parent) or _LONGEST
+            earlier = parent.notes.get(DEPTH, _LONGEST) if parent.notes else _LONGEST
             if earlier >= _LONGEST:
                 parents[i] = cut = _cut_off(host, parent)
                 if cut.notes:
@@ -57,4 +59,4 @@ def shorten_history(host: Host, node: Node, keeps_all_ops: bool) -> None:
         ROUTE.put(node, Route(route.node, (), route.is_identity))
         depth = max(depth, DEPTH.of(route.node) or 0)
     node.args, node.parents = args, parents
-    DEPTH.put(node, depth + 1)
+    node.notes = node.notes | {DEPTH: depth + 1} if node.notes else AT_DEPTH[depth + 1]

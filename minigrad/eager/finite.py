@@ -12,12 +12,16 @@ from ..ops.parallel import LARGE, SHORT_DOT
 def is_finite(value: Value) -> bool:
     if not value.ndim:
         return math.isfinite(value)
-    if value.size >= LARGE or value.size > SHORT_DOT and not value.flags.c_contiguous:
-        return bool(np.isfinite(value).all()) if any(value.strides) else math.isfinite(value.flat[0])
     if value.size <= 4:
         return all(map(math.isfinite, value.ravel().tolist()))
-    # The sum of squares is the quickest look at every entry. It can overflow, so a no is checked.
-    return math.isfinite(np.vdot(value, value)) or bool(np.isfinite(value).all())
+    if not any(value.strides):
+        return math.isfinite(value.flat[0])
+    # A sum is the quickest look at every entry. It can overflow, so a no is checked.
+    if value.size <= SHORT_DOT or value.size < LARGE and value.flags.c_contiguous:
+        total = np.vdot(value, value)
+    else:
+        total = np.einsum(value, list(range(value.ndim)), [])
+    return math.isfinite(total) or bool(np.isfinite(value).all())
 
 
 def first_non_finite(value: Value, among: Value = True) -> tuple[int, ...] | None:

@@ -75,7 +75,7 @@ def dot(a: Value, b: Value) -> Any:
 
 
 def _activation(op: Op, x: Value, *settings: Value) -> Value:
-    result = quick_unary(op, x, settings, 3) if type(x) is Tensor and x._node.requires_grad else None
+    result = quick_unary(op, x, settings, 3) if type(x) is Tensor and x.dtype.kind == "f" else None
     return op(as_real(x), *settings) if result is None else result
 
 

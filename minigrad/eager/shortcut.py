@@ -1,4 +1,4 @@
-"""The one short cut past the interpreter, for speed: small ops, while recording, on which the layers have little to do.
+"""The one short cut past the interpreter, for speed: small ops on which the layers have little to do.
 
 It makes the nodes that `Eager.run` would make, in a third of the time, by spelling out what that calls. Nothing
 depends on it: whatever it declines goes the ordinary way, and a test compares the two.
@@ -17,9 +17,9 @@ from ..ops.reductions import averaged, summed
 from ..ops.short_axes import are_all_pairs
 from .broadcasting import check_broadcast, may_be_a_slip
 from .calm import IS_ROUTINE, calm_node, is_calm
-from .constants import DEPTH, SMALL
+from .constants import AT_DEPTH, SMALL
 from .handle import Handle
-from .interpreter import RECORDING, current
+from .interpreter import NO_GRAD, RECORDING, Eager, current
 from .labels import LABELS
 from .sites import callers_site, users_files
 from .snapshots import SMALL_BYTES
@@ -33,15 +33,14 @@ _float64, _ndarray = np.float64, np.ndarray
 _SETTINGS = {int, float, bool, tuple}
 _is_unmarked = (NOTES | {LABELS}).isdisjoint
 _NO_PARENTS = [(None,) * count for count in range(8)]
-_FIRST_CONSTANT: dict[object, int] = {DEPTH: 1}
-_SECOND_CONSTANT: dict[object, int] = {DEPTH: 2}
 REDUCTIONS: dict[object, Op] = {np.sum: summed, np.mean: averaged}
 _ALL_AXES = [tuple(range(ndim)) for ndim in range(65)]
 
 
 def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int) -> Value:
     """`op(operand, *settings)`, or None if it declines. The user's code is at least `depth` frames above."""
-    if _is_switched() or not op.rules:
+    host = current.get() if _is_switched() else RECORDING
+    if host is not RECORDING and host is not NO_GRAD or not op.rules:
         return None
     source = operand._node if operand._view is None else RECORDING.node_of(operand)
     x = source.value
@@ -55,9 +54,9 @@ def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int
                 return None
         args += settings
         parents += _NO_PARENTS[len(settings)]
-    notes = source.notes
+    notes, requires_grad = source.notes, source.requires_grad and host is RECORDING
     if op in ALWAYS_LOOKED_AT or op.joint or notes and not _is_unmarked(notes):
-        node = calm_node(op, args, parents, source.requires_grad, notes)
+        node = calm_node(host, op, args, parents, requires_grad, notes)
     else:
         node = _new(Node)  # Spelled out, because a call to Node() would be a fifth of the time.
         node.op = op
@@ -66,9 +65,9 @@ def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int
         node.value = op.forward(*args)
         node.serial = clock()
         node.parameter = node.notes = None
-        node.requires_grad = source.requires_grad
-        if not node.requires_grad:
-            _keep_constant(node, source, None)
+        node.requires_grad = requires_grad
+        if not requires_grad:
+            _keep_constant(host, node, source, None)
     frame = _frame(depth)
     code = frame.f_code
     node.site = (code, frame.f_lasti) if code.co_filename in users_files else callers_site(frame)
@@ -116,8 +115,11 @@ def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Oper
     carried = ONLY_WATCHED if op in CARRIERS else None
 
     def operator(self: Handle, other: Value) -> Value:
+        host = RECORDING
         if _is_switched():
-            return otherwise(self, other)
+            host = current.get()
+            if host is not NO_GRAD:
+                return otherwise(self, other)
         left = self._node if self._view is None else RECORDING.node_of(self)
         x: Value = left.value
         parents: tuple[Node | None, Node | None]
@@ -155,12 +157,14 @@ def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Oper
         if type(x) is not _float64 and x.size >= too_large:
             return otherwise(self, other)
 
+        if host is not RECORDING:
+            requires_grad = False
         if notes and not _is_unmarked(notes):
             is_plain, marks = is_calm(notes) and is_routine(args, parents, True), carried
         else:
             is_plain, marks = not is_looked_at or is_routine(args, parents, False), None
         if not is_plain:
-            node = calm_node(op, args, parents, requires_grad, notes)
+            node = calm_node(host, op, args, parents, requires_grad, notes)
         else:
             node = _new(Node)
             node.op = op
@@ -172,7 +176,7 @@ def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Oper
             node.parameter = None
             node.notes = marks
             if not requires_grad:
-                _keep_constant(node, left, right)
+                _keep_constant(host, node, left, right)
         frame = _frame(1)
         code = frame.f_code
         node.site = (code, frame.f_lasti) if code.co_filename in users_files else callers_site(frame)
@@ -184,14 +188,14 @@ def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Oper
     return operator
 
 
-def _keep_constant(node: Node, first: Node, second: Node | None) -> None:
-    """`Eager.keep_constant`, with the answer at hand for such as `1 - y` and `y[t] ** 2`."""
+def _keep_constant(host: Eager, node: Node, first: Node, second: Node | None) -> None:
+    """`host.keep_constant`, with the answer at hand for such as `1 - y` and `y[t] ** 2`."""
     is_small = first.value.size <= SMALL and node.value.size <= SMALL
     if second is None and is_small and not node.notes and not first.requires_grad:
         if not first.parents:
-            node.notes = _FIRST_CONSTANT
+            node.notes = AT_DEPTH[1]
             return
-        if first.notes is _FIRST_CONSTANT:
-            node.notes = _SECOND_CONSTANT
+        if first.notes is AT_DEPTH[1]:
+            node.notes = AT_DEPTH[2]
             return
-    RECORDING.keep_constant(node)
+    host.keep_constant(node)
