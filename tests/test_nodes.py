@@ -94,7 +94,7 @@ def test_the_short_cut_makes_the_interpreters_nodes(seed):
 
     def loss():
         x, v = map(mg.parameter, args)
-        return f(x, v) + np.sum(bce(mg.sigmoid(x @ v), mg.tensor([0, 1, 1, 0])))
+        return f(x, v) + np.stack([v[0] * 2, v[1]]).mean(0) + np.sum(bce(mg.sigmoid(x @ v), mg.tensor([0, 1, 1, 0])))
 
     quick = loss()
     with current.using(Eager(records=True)):

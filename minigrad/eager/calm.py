@@ -12,6 +12,7 @@ from ..ops.activations import log1m_sigmoid, log_softmax, sigmoid, softmax, soft
 from ..ops.arithmetic import add, divide, multiply, negative, power, square, subtract
 from ..ops.elementary import exp, log, sqrt, tanh
 from ..ops.logarithms import MOVES
+from ..ops.near_one import ROUGH
 from ..ops.products import matmul
 from ..ops.reductions import averaged, summed
 from .finite import is_finite
@@ -28,6 +29,8 @@ Operands: TypeAlias = Sequence[Value]  # The arguments of an op, or their parent
 is_calm = (NOTES - {WATCHED} | {LABELS}).isdisjoint
 _float64 = np.float64
 _LOW, _HIGH = RANGES[np.dtype(np.float64)][:2]
+# The marks of a probability that is far from 0 and 1. This very dict spares 1 - p and their logarithms another look.
+_MODERATE: dict[object, bool] = {WATCHED: True}
 _EXPONENTIALS = (exp, sigmoid, softmax, softplus)
 
 
@@ -47,13 +50,19 @@ def calm_node(
         return host.node_for(op, [parent or arg for arg, parent in zip(args, parents)])
     node = Node(op, args, parents, op.forward(*args), requires_grad)
     if op in _EXPONENTIALS:
-        limits = RANGES[node.value.dtype]
-        node.notes = ONLY_WATCHED if is_within(node.value, limits.low, limits.large) else {WATCHED: True, EXTREME: True}
+        node.notes = _marks_of_exponential(op, node.value)
     elif is_watched and op in CARRIERS or op is tanh:
         node.notes = ONLY_WATCHED
     if not requires_grad:
         host.keep_constant(node)
     return node
+
+
+def _marks_of_exponential(op: Op, value: Value) -> dict[object, bool]:
+    limits, rough = RANGES[value.dtype], ROUGH[value.dtype.char]
+    if op is not exp and is_within(value, rough, 1 - rough):
+        return _MODERATE
+    return ONLY_WATCHED if is_within(value, limits.low, limits.large) else {WATCHED: True, EXTREME: True}
 
 
 def _is_safe(x: Value) -> bool:
@@ -83,7 +92,9 @@ def _is_routine_sum(args: Operands, parents: Operands, is_watched: bool) -> bool
 
 def _is_routine_difference(args: Operands, parents: Operands, is_watched: bool) -> bool:
     left, right = parents
-    may_be_probabilities = left and right and WATCHED.of(left) and WATCHED.of(right)
+    if left is None:
+        return not is_one(args[0])
+    may_be_probabilities = right and WATCHED.of(left) and WATCHED.of(right)
     return not may_be_probabilities and _is_routine_sum(args, parents, is_watched)
 
 
@@ -125,8 +136,12 @@ def _one_minus(args: Operands, parents: Operands, notes: dict[object, Value]) ->
     if type(args[0]) not in (int, float) or args[0] != 1 or not is_calm(notes):
         return None
     node = Node(subtract, args, parents, 1 - args[1], True)
-    is_whole = is_within(node.value, RANGES[node.value.dtype].cancelled, math.inf)
-    node.notes = ONLY_WATCHED if is_whole else {WATCHED: True, CANCELLED: True}
+    if notes is _MODERATE:
+        node.notes = _MODERATE
+    elif is_within(node.value, RANGES[node.value.dtype].cancelled, math.inf):
+        node.notes = ONLY_WATCHED
+    else:
+        node.notes = {WATCHED: True, CANCELLED: True}
     return node
 
 
@@ -139,7 +154,7 @@ def _log_of_probability(args: Operands, parents: Operands, notes: dict[object, V
         skipped.append(inner)
     if op is None or EXTREME in notes:
         return None
-    value = literal_logarithm(op, args[0])
+    value = np.log(args[0]) if notes is _MODERATE else literal_logarithm(op, args[0])
     route = Node(op, inner.args, inner.parents, op.forward(*inner.args) if value is None else value, True)
     is_literal = value is not None and value.size >= LITERAL_GRADIENTS_FROM
     node = Node(log, args, parents, route.value, True)

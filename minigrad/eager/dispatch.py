@@ -14,7 +14,7 @@ from .conversions import may_convert
 from .handle import Handle
 from .interpreter import current
 from .labels import is_labelled, labelled_leaf
-from .shortcut import REDUCTIONS, quick_reduction, quick_unary
+from .shortcut import REDUCTIONS, quick_reduction, quick_stack, quick_unary
 from .snapshots import freeze
 from .writers import WRITERS, add_at, write_result
 
@@ -95,6 +95,10 @@ def call_function(
 ) -> Value:
     if function in REDUCTIONS and args and args[0] is self:
         result = quick_reduction(REDUCTIONS[function], args, keywords)
+        if result is not None:
+            return result
+    if function is np.stack and len(args) == 1 and not keywords:
+        result = quick_stack(args[0])
         if result is not None:
             return result
     if keywords or len(args) > 2 and len(args) > plain_positions(function):

@@ -75,7 +75,8 @@ def dot(a: Value, b: Value) -> Any:
 
 
 def _activation(op: Op, x: Value, *settings: Value) -> Value:
-    result = quick_unary(op, x, settings, 3) if type(x) is Tensor and x.dtype.kind == "f" else None
+    is_real_tensor = type(x) is Tensor and (x._node.requires_grad or x.dtype.kind == "f")
+    result = quick_unary(op, x, settings, 3) if is_real_tensor else None
     return op(as_real(x), *settings) if result is None else result
 
 

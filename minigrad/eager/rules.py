@@ -12,6 +12,7 @@ from ..ops.arithmetic import add, divide, multiply, power, subtract
 from ..ops.indexing import gather, overwrite
 from ..ops.parallel import LARGE, by_rows, in_blocks
 from ..ops.reductions import averaged, keep, share_of_mean, summed, total
+from ..ops.short_axes import sum_in_any_order
 from .deferred import Deferred, defer, for_use_in
 from .handle import Handle
 from .interpreter import current
@@ -48,7 +49,7 @@ def on_arrays(step: Node, i: int, g: Value) -> Value:
             if not op.reads:
                 return rule(_summed_to(g, value.shape, shape), value, args[0], args[1])  # It negates fewer entries.
             return _summed_to(rule(g, value, args[0], args[1]), value.shape, shape)
-    if op is gather and type(g) is _float64 and not step.value.ndim:
+    if op is gather and type(g) is _float64 and not step.value.shape:
         return Private(None, g, step)
     if op.kind == "elementwise":
         if type(g) is Private:
@@ -84,7 +85,11 @@ def on_arrays(step: Node, i: int, g: Value) -> Value:
 def _summed_to(part: Value, wide: Shape, shape: Shape) -> Value:
     if type(part) is Deferred:
         return part.summed_to(shape)
-    return unbroadcast(part if part.shape == wide else widened(part, wide), shape, total)
+    if part.shape != wide:
+        part = widened(part, wide)
+    if not shape and len(wide) == 1:
+        return sum_in_any_order(part, (0,), False)
+    return unbroadcast(part, shape, sum_in_any_order)
 
 
 class ReachesOutside(Exception):
@@ -116,6 +121,8 @@ class Rules:
         notes = node.notes or ()
         if CONVERTED in notes and node is not self.root:
             refuse_converted()
+        elif ROUTE not in notes and CHECKSUMS not in notes:
+            return node
         step = self.form(node) if ROUTE in notes else node
         if step.notes and CHECKSUMS in step.notes:
             verify(step)

@@ -12,6 +12,9 @@ import numpy as np
 
 from ..core.node import Node, clock
 from ..core.op import UFUNCS, Function, Op, Value
+from ..ops.arithmetic import negative
+from ..ops.joining import FAN_IN, stacked
+from ..ops.logarithms import MOVES
 from ..ops.parallel import LARGE, MEDIUM
 from ..ops.reductions import averaged, summed
 from ..ops.short_axes import are_all_pairs
@@ -33,6 +36,7 @@ _float64, _ndarray = np.float64, np.ndarray
 _SETTINGS = {int, float, bool, tuple}
 _is_unmarked = (NOTES | {LABELS}).isdisjoint
 _NO_PARENTS = [(None,) * count for count in range(8)]
+_ONLY_CARRY = frozenset({*MOVES, negative, summed})  # To a value that is only watched, they do nothing special.
 REDUCTIONS: dict[object, Op] = {np.sum: summed, np.mean: averaged}
 _ALL_AXES = [tuple(range(ndim)) for ndim in range(65)]
 
@@ -55,7 +59,8 @@ def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int
         args += settings
         parents += _NO_PARENTS[len(settings)]
     notes, requires_grad = source.notes, source.requires_grad and host is RECORDING
-    if op in ALWAYS_LOOKED_AT or op.joint or notes and not _is_unmarked(notes):
+    is_carried = notes is ONLY_WATCHED and op in _ONLY_CARRY
+    if not is_carried and (op in ALWAYS_LOOKED_AT or op.joint or notes and not _is_unmarked(notes)):
         node = calm_node(host, op, args, parents, requires_grad, notes)
     else:
         node = _new(Node)  # Spelled out, because a call to Node() would be a fifth of the time.
@@ -64,7 +69,8 @@ def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int
         node.parents = parents
         node.value = op.forward(*args)
         node.serial = clock()
-        node.parameter = node.notes = None
+        node.parameter = None
+        node.notes = notes if is_carried else None
         node.requires_grad = requires_grad
         if not requires_grad:
             _keep_constant(host, node, source, None)
@@ -88,6 +94,22 @@ def quick_reduction(op: Op, args: tuple[Value, ...], keywords: dict[str, Value])
     if not is_plain or type(axis) is not int or not -ndim <= axis < ndim:
         return None
     return quick_unary(op, args[0], ((axis % ndim,), keepdims), 3)
+
+
+def quick_stack(parts: Value) -> Value:
+    """`np.stack(parts)` for a few numbers that require a gradient, as in the slope of an ODE, or None."""
+    if _is_switched() or type(parts) is not list or not 0 < len(parts) <= FAN_IN:
+        return None
+    args, parents = [0], [None]
+    for part in parts:
+        node: Value = part._node if isinstance(part, Handle) and part._view is None else None
+        if node is None or node.notes or not node.requires_grad or type(node.value) is not _float64:
+            return None
+        args.append(node.value)
+        parents.append(node)
+    node = Node(stacked, args, parents, np.array(args[1:]), True)
+    node.site = callers_site(_frame(2))
+    return parts[0]._of(node)
 
 
 def quick_function(function: object, otherwise: Function) -> Function:

@@ -147,14 +147,14 @@ class Tensor(ArrayLike):
     @property
     def grad(self) -> Value:
         """The gradient that `backward()` found, as an array. None for a constant or an untouched parameter."""
-        parameter = current.get().node_of(self).parameter
+        parameter = (node_of(self) if current.entered() else self._node).parameter
         if isinstance(parameter, Parameter):
             return parameter.usable_gradient()
         return intermediate_gradient(current.get(), self) if self.requires_grad else None
 
     @grad.setter
     def grad(self, value: Value) -> None:
-        parameter = current.get().node_of(self).parameter
+        parameter = (node_of(self) if current.entered() else self._node).parameter
         if not isinstance(parameter, Parameter):
             if value is not None:
                 raise AttributeError("only a parameter stores a gradient; an intermediate's follows from its loss")

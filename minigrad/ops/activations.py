@@ -45,7 +45,7 @@ def _literal_softplus(x: Value) -> Value:
 
 def _less_one(logarithm: Value) -> Value:
     """expm1 of a logarithm of a probability."""
-    if is_recorded(logarithm) or logarithm.size < _LONG:
+    if type(logarithm) is not np.ndarray or logarithm.size < _LONG:
         return np.expm1(logarithm)
     return -mended(1 - np.exp(logarithm), lambda x: -np.expm1(x), logarithm)
 

@@ -46,7 +46,7 @@ fmod = ufunc(np.fmod, lambda g, out, x, y: g, lambda g, out, x, y: -g * np.rint(
 
 
 def _base_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
-    if not isinstance(y, int | float):
+    if not isinstance(y, (int, float)):
         # 0 ** 0 has slope 0, which y * x ** (y - 1) would turn into 0 * inf.
         return g * y * x ** (y - 1.0 + ((x == 0) & (y == 0)))
     if y == 2:

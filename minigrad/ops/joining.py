@@ -21,7 +21,7 @@ def _slice_of(position: int, g: Value, out: Value, axis: int, *parts: Value) -> 
 
 
 def _layer_of(position: int, g: Value, out: Value, axis: int, *parts: Value) -> Value:
-    return g[along(axis, position)]
+    return g[along(axis, position) if axis else position]
 
 
 def _stack(axis: int, *parts: Value) -> Value:

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from ..core.op import Array, Shape, Value
-from .parallel import LARGE, tall_product
+from .parallel import LARGE, SHORT_DOT, tall_product
 
 SHORT = 32
 _PAIRWISE = 128  # Along a longer last axis, NumPy's own sum is the more accurate.
@@ -55,13 +55,13 @@ def sum_along(x: Value, axis: Shape, keepdims: Value) -> Value:
 
 def sum_in_any_order(x: Array, axis: Shape, keepdims: bool) -> Value:
     """`sum_along`, for a gradient. A product with ones is the quickest, and rounds differently."""
+    if x.ndim == 1 and axis and not keepdims and len(x) <= SHORT_DOT and x.dtype.kind == "f":
+        return x.dot(_ones(len(x), x.dtype))
     groups = _grouped(x.shape, axis, keepdims)
-    if groups is None or groups[1] > 1 << 16 or x.dtype.char not in "fd" or not x.flags.c_contiguous:
+    if groups is None or x.ndim == 1 or groups[1] > 1 << 16 or x.dtype.char not in "fd" or not x.flags.c_contiguous:
         return sum_along(x, axis, keepdims)
     before, along, after, shape = groups
     ones = _ones(along, x.dtype)
-    if x.ndim == 1 and not keepdims:
-        return x.dot(ones)
     if x.ndim == 2 and axis == (0,):
         return ones.dot(x)[None] if keepdims else ones.dot(x)
     if after == 1:

@@ -41,20 +41,19 @@ CARRIERS = frozenset(
     }
 )
 LOGARITHMS = frozenset({elementary.log, elementary.log2, elementary.log10, elementary.log1p, activations.log_softmax})
-NUMBERS = (int, float)
 _LINEAR = frozenset({*MOVES, astype, negative, multiply, divide, add, subtract})
 
 
 def is_steep(exponent: Value) -> bool:
     """Whether a power may leave the range although its base is ordinary."""
-    return not isinstance(exponent, NUMBERS) or abs(exponent) > 3
+    return not isinstance(exponent, (int, float)) or abs(exponent) > 3
 
 
 def is_one(x: Value) -> bool:
     """Whether an operand is the constant 1 or -1, going by its first entry."""
     if isinstance(x, Node):
         return not x.requires_grad and not x.parents and is_one(x.value)
-    if isinstance(x, NUMBERS):
+    if isinstance(x, (int, float)):
         return abs(x) == 1
     return isinstance(x, np.ndarray | np.generic) and x.size > 0 and abs(x.item(0)) == 1
 
