@@ -100,7 +100,8 @@ def quick_stack(parts: Value) -> Value:
     """`np.stack(parts)` for a few numbers that require a gradient, as in the slope of an ODE, or None."""
     if _is_switched() or type(parts) is not list or not 0 < len(parts) <= FAN_IN:
         return None
-    args, parents = [0], [None]
+    args: list[Value] = [0]
+    parents: list[Node | None] = [None]
     for part in parts:
         node: Value = part._node if isinstance(part, Handle) and part._view is None else None
         if node is None or node.notes or not node.requires_grad or type(node.value) is not _float64:
