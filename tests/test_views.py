@@ -22,7 +22,7 @@ STEP = 1e-40
 MOVES = [
     "x", "x.T", "x.mT", "x.ravel()", "x.ravel('F')", "x.flatten()", "x.reshape(-1)", "x.reshape(-1, 2)",
     "x.reshape(3, -1)", "x.reshape(-1, 1, order='F')", "x.reshape(())", "x.squeeze()", "np.expand_dims(x, -1)",
-    "np.moveaxis(x, 0, -1)", "np.flip(x)", "np.rot90(x)", "np.diagonal(x)", "np.einsum('ii->i', x)",
+    "np.moveaxis(x, 0, -1)", "np.flip(x)", "np.rot90(x)", "np.diagonal(x)", "np.einsum('ii->i', square(x))",
     "np.einsum('ij->ji', x)", "np.broadcast_to(x, (2, *x.shape))", "np.atleast_2d(x)", "np.array_split(x, 2)[0]",
     "x.copy()", "x.copy('F')", "np.copy(x)", "+x", "x * 1", "x.T + 0", "x.sum(0)", "x.sum()", "np.roll(x, 1, 0)",
     "np.tile(x, 1)", "np.cumsum(x, 0)", "np.concatenate([x, x])[1:]", "x.astype(x.dtype)", "list(x)[-1]",
@@ -33,6 +33,13 @@ WRITERS = [
     "np.put(x, [0, -1, 0], y)", "np.fill_diagonal(x, y)", "np.add.at(x, [0, 0], y)", "x.fill(y.sum())",
     "x.flat.__setitem__(slice(None, None, 2), y)",
 ]  # fmt: skip
+
+
+def square(x):
+    """`einsum` takes a diagonal of some empty matrices that are not square, by an oversight of NumPy's."""
+    if len(set(x.shape)) > 1:
+        raise ValueError
+    return x
 
 
 class Pair:
@@ -108,6 +115,8 @@ class Programs(RuleBasedStateMachine):
         def write(x, y):
             # NumPy leaves an assignment between overlapping arrays undefined.
             y = y.copy() if isinstance(y, np.ndarray) else y
+            if isinstance(x, np.ndarray):  # NumPy lets a complex entry take an array of one number, but not a real one.
+                np.zeros(x.shape)[key] = np.zeros(np.shape(y))
             x[key] = y if operation is None else operation(x[key], y)
 
         self.both(write, pair, value)
@@ -160,6 +169,15 @@ def test_generated_programs_equal_numpys(largest_copied, monkeypatch):
     monkeypatch.setattr(versions, "LARGEST_COPIED", largest_copied)
     options = settings(max_examples=600, stateful_step_count=25, suppress_health_check=list(HealthCheck))
     run_state_machine_as_test(Programs, settings=options)
+
+
+def test_a_rolled_array_keeps_its_order_and_a_value_may_have_spare_axes():
+    rolled = np.roll(mg.tensor(np.ones((3, 2))).T, 1, 0)
+    rolled.ravel()[:] = 7
+    assert rolled.max() == 1
+    number = mg.tensor(1.0)
+    number[None][[0]] = mg.tensor([[[5.0]]])
+    assert number == 5
 
 
 # These choose the order in memory of their results for themselves.

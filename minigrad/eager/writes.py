@@ -99,7 +99,8 @@ def _in_base(interpreter: Eager, view: View, source: Node, key: Value, value: Va
     if source.shape:
         return key_for(positions, source.shape), value
     # A base with no axes has one entry, which True picks. The last value that is meant for it stays.
-    return bool(positions.size), np.broadcast_to(value, positions.shape).reshape(-1)[-1:]
+    spare = (1,) * (np.ndim(value) - positions.ndim)  # NumPy lets a value have more leading axes of length 1.
+    return bool(positions.size), np.broadcast_to(value, spare + positions.shape).reshape(-1)[-1:]
 
 
 def apply_in_place(op: Op, target: Handle, other: Value) -> Value:

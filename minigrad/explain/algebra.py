@@ -455,5 +455,7 @@ _ARITHMETIC: dict[str, Callable[..., Expr]] = {
     "divide": lambda x, y: x / y,
     "negative": lambda x: -x,
     "square": lambda x: x**2,
-    **dict.fromkeys(("positive", "argument", "stored", "detach", "astype", "broadcast_to"), lambda x, *_: x),
+    **dict.fromkeys(
+        ("positive", "argument", "stored", "stored_like", "detach", "astype", "broadcast_to"), lambda x, *_: x
+    ),
 }

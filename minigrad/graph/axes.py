@@ -8,7 +8,7 @@ import numpy as np
 from ..core.op import Op, Shape, Value
 from ..ops.axes import REDUCED, flow_of
 from ..ops.base import shape_of
-from ..ops.copies import stored
+from ..ops.copies import stored, stored_like
 from ..ops.indexing import gather, scatter
 from ..ops.products import matmul
 from ..ops.shapes import broadcast, permuted, reshaped
@@ -20,7 +20,7 @@ def infer(op: Op, args: Sequence[Value]) -> tuple[Shape, np.dtype[np.generic]] |
     flow = flow_of(op, args)
     if flow is None:
         return None
-    if op.views or op in (scatter, stored):
+    if op.views or op in (scatter, stored, stored_like):
         return flow.shape, args[0].dtype
     tiny = [np.ones((1,) * len(a.shape), a.dtype)[()] if isinstance(a, Step | np.ndarray) else a for a in args]
     return flow.shape, op.forward(*tiny).dtype
@@ -63,7 +63,7 @@ def _widened(x: Value, ndim: int) -> Value:
 def batched(op: Op, args: list[Value], stacked: list[bool], shape: Shape) -> Value:
     """`op` on each layer of its stacked arguments. `shape` is that of one result."""
     x, n = args[0], len(args[stacked.index(True)])
-    if op is stored:
+    if op is stored or op is stored_like and stacked[0]:
         return x
     if op.kind == "elementwise":
         return op.forward(*[_widened(arg, len(shape)) if s else arg for arg, s in zip(args, stacked)])

@@ -7,7 +7,7 @@ import numpy as np
 from ..core.node import LEAF
 from ..core.op import Op, Shape, Value
 from ..ops.arithmetic import add, divide, multiply, negative, power, square, subtract
-from ..ops.copies import argument, astype, detach, identity, stored
+from ..ops.copies import argument, astype, detach, identity, stored, stored_like
 from ..ops.discrete import equal, greater_equal, less
 from ..ops.elementary import sqrt
 from ..ops.indexing import ARRAY, Key, gather, scatter
@@ -222,7 +222,7 @@ class Builder:
 
 _REORDERING = (multiply, divide, add, subtract, summed, matmul)
 _RULES: dict[Op, Callable[..., Value]] = {
-    **dict.fromkeys((identity, argument, detach, stored, astype, broadcast), Builder._same),
+    **dict.fromkeys((identity, argument, detach, stored, stored_like, astype, broadcast), Builder._same),
     multiply: Builder._multiply,
     divide: Builder._divide,
     add: Builder._add,

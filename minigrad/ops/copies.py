@@ -32,6 +32,13 @@ identity.ufunc = None
 # An argument of a function that is being differentiated. No stable form looks through it.
 argument = define("argument", compact, *identity.rules, kind="elementwise")
 stored = define("stored", _stored, lambda g, out, x, order: g, axes=lambda x, order: broadcast_flow(x.shape, x))
+stored_like = define(
+    "stored_like",
+    lambda x, like: _stored(x, storage_order(np.empty_like(like))),
+    lambda g, out, x, like: g,
+    None,
+    axes=lambda x, like: broadcast_flow(x.shape, x, like),
+)
 detach = define("detach", compact, kind="elementwise")
 astype: Op = define(
     "astype",

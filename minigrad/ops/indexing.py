@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ..core.op import NUMPY, Array, Function, Op, Shape, Value, define
 from .axes import Flow
 from .base import as_array, implements, refuse, shape_of
+from .copies import stored_like
 from .reductions import axes_of
 from .selection import gate
 
@@ -257,5 +258,10 @@ NUMPY[np.tril] = lambda m, k=0: gate(m, np.tril(np.ones(m.shape[-2:], bool), k))
 NUMPY[np.triu] = lambda m, k=0: gate(m, np.triu(np.ones(m.shape[-2:], bool), k))
 NUMPY[np.fliplr], NUMPY[np.flipud] = lambda m: flip(m, 1), lambda m: flip(m, 0)
 NUMPY[np.compress] = lambda condition, a, axis=None: take(a, np.flatnonzero(condition), axis)
-for _function in (np.roll, np.delete):
-    NUMPY[_function] = rearranged(_function)
+NUMPY[np.delete] = rearranged(np.delete)
+
+
+@implements(np.roll)
+def roll(a: Value, shift: Value, axis: Value = None) -> Value:
+    rolled = rearranged(np.roll)(a, shift, axis)
+    return rolled if axis is None or rolled.ndim < 2 else stored_like(rolled, a)

@@ -270,6 +270,7 @@ for _op in (joining.joined, joining.stacked):
     _of(_op, AFTER_THE_FIRST)(partial(_joined, _op))
 _of(choose, AFTER_THE_FIRST)(_chosen)
 _of(copies.astype)(lambda x, dtype: x)
+_of(copies.stored_like)(lambda x, like: x)
 _of(gate)(lambda x, mask: _both(gate, x, mask))
 
 # Exponentials. They take their argument as it is.
