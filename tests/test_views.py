@@ -178,6 +178,8 @@ def test_a_rolled_array_keeps_its_order_and_a_value_may_have_spare_axes():
     number = mg.tensor(1.0)
     number[None][[0]] = mg.tensor([[[5.0]]])
     assert number == 5
+    rolled[0][..., 0][...] = mg.tensor([3.0])
+    assert rolled[0, 0] == 3
 
 
 # These choose the order in memory of their results for themselves.

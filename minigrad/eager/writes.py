@@ -91,11 +91,13 @@ def _writable(interpreter: Eager, base: Handle, value: Value) -> Value:
 
 def _in_base(interpreter: Eager, view: View, source: Node, key: Value, value: Value) -> tuple[Value, Value]:
     """A write to a view, as the key and the value of a write to its base."""
-    if key is ... and source.shape:
+    if key is ... and source.shape and positions_in(source, view).ndim:
         return key_of_view(source, view), value
     positions = gather(positions_in(source, view), *split_key(key))
     if isinstance(positions, Handle):
         positions = interpreter.read(positions)
+    if type(positions) is np.ndarray and not positions.ndim and np.size(value) == 1:
+        value = np.reshape(value, ())  # `x[...] = [5]` is allowed where `x[()] = [5]` is not.
     if source.shape:
         return key_for(positions, source.shape), value
     # A base with no axes has one entry, which True picks. The last value that is meant for it stays.
