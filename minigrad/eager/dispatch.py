@@ -7,7 +7,7 @@ from collections.abc import Collection
 import numpy as np
 
 from ..core.op import NUMPY, UFUNCS, Function, Op, Value
-from ..ops.base import as_array
+from ..ops.base import as_array, cast_for
 from ..ops.special import SCIPY
 from .arguments import LISTS, plain_positions, with_lists_stacked, without_defaults
 from .conversions import may_convert
@@ -67,7 +67,7 @@ def call_ufunc(self: Handle, ufunc: np.ufunc, method: str, *inputs: Value, **key
             operands = [x if isinstance(x, int | float) else as_array(with_labels(self, x)) for x in inputs]
             return implementation(*operands, **keywords)
         if keywords.keys() == {"dtype"}:
-            return ufunc(*_cast_for(ufunc, keywords["dtype"], inputs))
+            return ufunc(*cast_for(ufunc, inputs, keywords["dtype"]))
 
     name = _ufunc_name(ufunc) if method == "__call__" else f"{_ufunc_name(ufunc)}.{method}"
     into_array = f"{name} cannot write a tensor into a plain array. Make that array a tensor first, with mg.tensor(...)"
@@ -80,14 +80,6 @@ def call_ufunc(self: Handle, ufunc: np.ufunc, method: str, *inputs: Value, **key
     else:
         problem = f"{name} has no gradient rule. Give it one with mg.primitive"
     return _without_gradient(getattr(ufunc, method), inputs, keywords, problem)
-
-
-def _cast_for(ufunc: np.ufunc, dtype: Value, inputs: tuple[Value, ...]) -> list[Value]:
-    """The inputs in the types that NumPy computes in when it is asked for a result of this dtype."""
-    given = [type(x) if type(x) in (int, float) else as_array(x).dtype for x in inputs]
-    signature = (*[None] * ufunc.nin, *[None if dtype is None else np.dtype(dtype)] * ufunc.nout)
-    chosen = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), signature=signature)
-    return [as_array(x).astype(wanted) for x, wanted in zip(inputs, chosen)]
 
 
 def call_function(

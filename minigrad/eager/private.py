@@ -35,11 +35,7 @@ class Private:
         if type(other) is not Private:
             return other + self if hasattr(other, "array") else self.__radd__(other)
         if other._reader is not None and other._array is None:
-            total, read = self.array() if self._array is None else self._array, other._reader.args
-            if len(read) == 2:
-                total[read[1]] += other._g
-            else:
-                add_at(total, other._g, *read[1:])
+            add_at(self.array(), other._g, *other._reader.args[1:])
             return self
         return other + self if self._array is None else self.__radd__(other.array())
 

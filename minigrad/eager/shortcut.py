@@ -35,10 +35,8 @@ _new, _frame, _is_switched = object.__new__, sys._getframe, current.entered
 _float64, _ndarray = np.float64, np.ndarray
 _SETTINGS = {int, float, bool, tuple}
 _is_unmarked = (NOTES | {LABELS}).isdisjoint
-_NO_PARENTS = [(None,) * count for count in range(8)]
 _ONLY_CARRY = frozenset({*MOVES, negative, summed})  # To a value that is only watched, they do nothing special.
 REDUCTIONS: dict[object, Op] = {np.sum: summed, np.mean: averaged}
-_ALL_AXES = [tuple(range(ndim)) for ndim in range(65)]
 
 
 def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int) -> Value:
@@ -57,7 +55,7 @@ def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int
             if type(setting) not in _SETTINGS:
                 return None
         args += settings
-        parents += _NO_PARENTS[len(settings)]
+        parents += (None,) * len(settings)
     notes, requires_grad = source.notes, source.requires_grad and host is RECORDING
     is_carried = notes is ONLY_WATCHED and op in _ONLY_CARRY
     if not is_carried and (op in ALWAYS_LOOKED_AT or op.joint or notes and not _is_unmarked(notes)):
@@ -87,11 +85,15 @@ def quick_reduction(op: Op, args: tuple[Value, ...], keywords: dict[str, Value])
     """A sum or a mean of the tensor `args[0]` over all its axes or over one, or None if it declines."""
     ndim = len(args[0]._node.shape)
     if len(args) == 1 and not keywords:
-        return quick_unary(op, args[0], (_ALL_AXES[ndim], False), 3)
-    axis = args[1] if len(args) == 2 else keywords.get("axis")
+        return quick_unary(op, args[0], (tuple(range(ndim)), False), 3)
+    if len(args) == 2 and keywords.keys() <= {"keepdims"}:
+        axis = args[1]
+    elif len(args) == 1 and keywords.keys() <= {"axis", "keepdims"}:
+        axis = keywords.get("axis")
+    else:
+        return None
     keepdims = keywords.get("keepdims", False)
-    is_plain = len(args) + len(keywords) == 2 + ("keepdims" in keywords) and type(keepdims) is bool
-    if not is_plain or type(axis) is not int or not -ndim <= axis < ndim:
+    if type(keepdims) is not bool or type(axis) is not int or not -ndim <= axis < ndim:
         return None
     return quick_unary(op, args[0], ((axis % ndim,), keepdims), 3)
 

@@ -40,13 +40,18 @@ def _watch(node: Node, array: Array) -> None:
         CHECKSUMS.put(node, [*(CHECKSUMS.of(node) or ()), (array, checksum(array))])
 
 
+def changed_array(node: Node) -> Array | None:
+    """A large plain array that the node's rules need, and that has been written to since it was used."""
+    return next((array for array, expected in CHECKSUMS.of(node) or () if checksum(array) != expected), None)
+
+
 def verify(node: Node) -> None:
-    for array, expected in CHECKSUMS.of(node) or ():
-        if checksum(array) != expected:
-            raise RuntimeError(
-                f"an array of shape {array.shape} was changed after {node.op.name} used it, and the gradient needs its "
-                "old values; change it after backward(), or wrap it once in mg.tensor(...)"
-            )
+    array = changed_array(node)
+    if array is not None:
+        raise RuntimeError(
+            f"an array of shape {array.shape} was changed after {node.op.name} used it, and the gradient needs its "
+            "old values; change it after backward(), or wrap it once in mg.tensor(...)"
+        )
 
 
 def checksum(array: Array) -> Checksum:

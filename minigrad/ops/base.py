@@ -64,6 +64,14 @@ def as_real(data: Value) -> Value:
     return data if data.dtype.kind == "f" else data.astype(float)
 
 
+def cast_for(ufunc: np.ufunc, inputs: tuple[Value, ...], dtype: Value = None) -> list[Value]:
+    """The inputs in the types that NumPy computes in, for a result of this dtype if one is asked for."""
+    given = [type(x) if type(x) in (int, float) else as_array(x).dtype for x in inputs]
+    signature = (*[None] * ufunc.nin, *[None if dtype is None else np.dtype(dtype)] * ufunc.nout)
+    chosen = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), signature=signature)
+    return [as_array(x).astype(wanted) for x, wanted in zip(inputs, chosen)]
+
+
 _NO_DATES = (
     "expected numbers but found a date or duration; choose a unit first, as in np.asarray(durations) / "
     "np.timedelta64(1, 'D'). For dates, subtract a starting date before that"

@@ -307,6 +307,10 @@ def _softplus(x: Value) -> SignedLog:
     return _positive(choose(is_exponential, x, log(softplus(gate(x, logical_not(is_exponential))))))
 
 
+def _erfc(x: Value) -> SignedLog:
+    return _positive(special.log_ndtr(x * -math.sqrt(2)) + LN2)
+
+
 def _softmax(x: Value, axis: Shape) -> SignedLog:
     """The largest share is taken from the others, so that its derivatives keep their digits in every direction."""
     logs = activations.log_softmax(x, axis)
@@ -327,7 +331,7 @@ _exponential(softplus, _softplus)
 _exponential(log_sigmoid, lambda x: _negative(_softplus(-x)))
 _exponential(activations.log1m_sigmoid, lambda x: _negative(_softplus(x)))
 _exponential(special.ndtr, lambda x: _positive(special.log_ndtr(x)))
-_exponential(special.erfc, lambda x: _positive(special.log_ndtr(x * -math.sqrt(2)) + LN2))
+_exponential(special.erfc, _erfc)
 
 # One minus a result that is near 1. Its logarithm is too small to tell that from, far enough out.
 
@@ -352,5 +356,5 @@ COMPLEMENTS: dict[Op, Function] = {
     activations.softmax: _softmax_complement,
     elementary.tanh: _tanh_complement,
     special.ndtr: lambda x: _positive(special.log_ndtr(-x)),
-    special.erf: lambda x: _positive(special.log_ndtr(x * -math.sqrt(2)) + LN2),
+    special.erf: _erfc,
 }

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..core.op import NUMPY, Op, Value, define, ufunc
-from .base import as_array, implements, scalar_if_0d
+from .base import as_array, cast_for, implements, scalar_if_0d
 
 
 def _gate(g: Value, mask: Value) -> Value:
@@ -60,8 +60,7 @@ clamp = define(
 
 @implements(np.copysign)
 def copysign(x: Value, y: Value) -> Value:
-    given = [type(side) if type(side) in (int, float) else as_array(side).dtype for side in (x, y)]
-    size = np.abs(as_array(x).astype(np.copysign.resolve_dtypes((*given, None))[-1], copy=False))
+    size = np.abs(cast_for(np.copysign, (x, y))[0])
     return scalar_if_0d(np.where(np.signbit(y), -size, size))
 
 

@@ -37,7 +37,9 @@ def _allowed() -> int:
     if _holders:
         return _holders[0][1]
     of_blas = [blas.num_threads for blas in _blas(False).lib_controllers]
-    return min(CORES, *of_blas or [int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or CORES)])
+    if of_blas:
+        return int(min(CORES, *of_blas))
+    return min(CORES, int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or CORES))
 
 
 def threads() -> int:
@@ -62,7 +64,8 @@ def one_blas_thread() -> Iterator[None]:
 
 def for_each(task: Callable[[int], object], count: int) -> None:
     """Run `task(0)` to `task(count - 1)`, each on whichever thread is free, this one included."""
-    remaining, helping = iter(range(count)), min(threads(), count) - 1 if count > 1 else 0
+    remaining = iter(range(count))
+    helping = min(threads(), count) - 1 if count > 1 else 0
 
     def work() -> None:
         for i in remaining:

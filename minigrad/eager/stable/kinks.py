@@ -13,6 +13,7 @@ from ..routes import Route, as_identified
 from .forms import Host, node_in, part_for
 from .patterns import equals, is_made_by, is_same, operands_of
 
+_MOST_WAITING = 8  # A long sum of tails with no ramps must not look for each again at every term.
 TAILS: Note[list[tuple[int, Node]]] = Note()  # The terms log(1 + exp(-|z|)) of a sum that await a ramp: signs and z.
 
 
@@ -56,7 +57,7 @@ def smoothed_kinks(host: Host, op: Op, operands: Sequence[Value]) -> tuple[Route
             continue
         total = part_for(host, host.literal(op, operands)) if total is None else total
         total = total + gate(part_for(host, u), equal(part_for(host, u), 0)) * (sign / 2)
-    return None if total is None else Route(node_in(total), (), is_identity=False), waiting[-8:]
+    return None if total is None else Route(node_in(total), (), is_identity=False), waiting[-_MOST_WAITING:]
 
 
 def first_tail(node: Node) -> list[tuple[int, Node]]:

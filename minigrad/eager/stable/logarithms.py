@@ -19,7 +19,7 @@ from ...ops.reductions import largest, product, running_product, smallest, summe
 from ...ops.selection import choose, clamp, maximum, minimum, relu
 from ..notes import Note
 from ..routes import as_identified
-from ..snapshots import CHECKSUMS, SMALL_BYTES, checksum
+from ..snapshots import SMALL_BYTES, changed_array
 from ..versions import VersionedNode, dtype_of
 from .forms import Host, Part, node_in, part_for, value_of
 from .marks import CANCELLED, EXTREME, LOGARITHMS, WATCHED
@@ -64,13 +64,14 @@ def _is_doubtful(host: Host, node: Node, is_cancelling: bool) -> bool:
 def find_signed_log(host: Host, root: Node) -> SignedLog | None:
     """The signed logarithm of a node, if that knows more than its value does."""
     host = host.recording(True)  # The form belongs to the node, and outlasts any `no_grad`.
-    doubtful: dict[Node, bool] = {}
+    doubtful: dict[Node, bool] = {}  # With whether each is about to cancel.
     pending = [(root, False)]
     while pending:
         node, is_cancelling = pending.pop()
-        if (node not in doubtful or is_cancelling > doubtful[node]) and _is_doubtful(host, node, is_cancelling):
-            doubtful[node] = is_cancelling = is_cancelling or bool(CANCELLED.of(node))
-            pending += [(source, is_cancelling) for source in _sources(node)]
+        is_news = node not in doubtful or is_cancelling and not doubtful[node]
+        if is_news and _is_doubtful(host, node, is_cancelling):
+            doubtful[node] = is_cancelling or bool(CANCELLED.of(node))
+            pending += [(source, doubtful[node]) for source in _sources(node)]
     with np.errstate(all="ignore"):
         for node in sorted(doubtful, key=lambda node: node.serial):
             form = _build(host, node, doubtful[node])
@@ -125,7 +126,7 @@ def _is_exact(node: Node) -> bool:
 def _has_changed(node: Node) -> bool:
     """Whether a large plain array that a node used has been written to since."""
     if node.op.reads:
-        return any(checksum(array) != expected for array, expected in CHECKSUMS.of(node) or ())
+        return changed_array(node) is not None
     is_borrowed = any(type(x) is np.ndarray and x.nbytes > SMALL_BYTES for x in node.operands)
     if not is_borrowed or isinstance(node, VersionedNode):
         return False

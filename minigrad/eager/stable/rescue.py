@@ -125,11 +125,10 @@ def _value(form: SignedLog) -> Value:
     return form.sign * exp(exponent)
 
 
-def _as_typed(host: Host, limits: list[Limit]) -> Node | None:
+def _assume(host: Host, limits: list[Limit]) -> None:
     for limit in limits:
         if limit.low or limit.high < RANGES[dtype_of(limit.operand)].largest:  # An infinity shows in the results.
             host.assume_within(*limit)
-    return None
 
 
 def rescued(host: Host, op: Op, operands: Sequence[Value], marks: Container[object]) -> Node | None:
@@ -141,7 +140,8 @@ def rescued(host: Host, op: Op, operands: Sequence[Value], marks: Container[obje
     limits = _limits(inner, magnified, marks)
     is_safe = all(host.is_within(x, low, high) for x, low, high, _ in limits)
     if is_safe or not _gains(host, magnified if inner in _LOG_OF_BASE else magnified[op.takes_logs]):
-        return _as_typed(host, limits)
+        _assume(host, limits)
+        return None
     with np.errstate(all="ignore"):
         literal = op.forward(*map(value_of, operands))
         result, logarithm = _by_logarithms(host, inner, magnified)
@@ -150,6 +150,7 @@ def rescued(host: Host, op: Op, operands: Sequence[Value], marks: Container[obje
         is_right = np.isclose(literal, route.value, tolerance, 0) | np.isnan(route.value)
         is_right |= ~np.isfinite(value_of(logarithm)) & np.isnan(literal)  # An infinity that no logarithm explains.
     if op in (*_SUMS, *_PRODUCTS) and is_right.all():
-        return _as_typed(host, limits)  # Their rules are right wherever their values are, even if some are infinite.
+        _assume(host, limits)  # Their rules are right wherever their values are, even if some are infinite.
+        return None
     value = np.where(is_right, literal, route.value)[()]
     return routed(host, op, operands, Route(route, Opened(magnified), is_identity=False), value)

@@ -20,13 +20,15 @@ def _weighs(weight: Value, logarithm: Value) -> bool:
 
 def weighted_logarithm(host: Host, op: Op, left: Value, right: Value) -> Route | None:
     """A product or a matrix product of a constant and a logarithm that has met a 0."""
-    if not (_weighs(left, right) or _weighs(right, left)):
-        return None
     is_left_the_weight = _weighs(left, right)
+    if not (is_left_the_weight or _weighs(right, left)):
+        return None
     x, y = part_for(host, left), part_for(host, right)
     rank_x, rank_y = len(shape_of(x)), len(shape_of(y))
     if op is matmul and rank_y > 1:
-        x, y = gather(x, (..., None)), gather(y, (..., None, slice(None), slice(None))) if rank_x > 1 else y
+        x = gather(x, (..., None))
+        if rank_x > 1:
+            y = gather(y, (..., None, slice(None), slice(None)))
     terms = x * gate(y, not_equal(x, 0)) if is_left_the_weight else gate(x, not_equal(y, 0)) * y
     if op is matmul:
         terms = summed(terms, (len(terms.shape) - min(rank_y, 2),), False)
