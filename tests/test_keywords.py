@@ -235,6 +235,10 @@ def test_eigenvectors_of_values_that_only_rounding_tells_apart():
     assert np.isfinite(mg.grad(lambda A: np.linalg.eigh(A)[1][0, -1])(np.eye(3) + np.outer(v, v))).all()
 
 
+def test_the_eigenvalues_of_a_constant_tensor_are_a_tensor():
+    assert np.linalg.eigvalsh(mg.tensor(np.eye(2))).numpy().tolist() == [1, 1]
+
+
 def test_only_the_triangle_that_numpy_reads_has_a_gradient():
     assert mg.grad(lambda p: np.linalg.eigvalsh(np.eye(2) + np.diag(p, -1))[1])([0.5]) == pytest.approx(1)
     assert mg.grad(lambda p: np.linalg.cholesky(np.eye(2) + np.diag(p, -1))[1, 0])([0.5]) == pytest.approx(1)

@@ -261,6 +261,24 @@ def test_a_compiled_root_notices_a_later_underflow():
     assert [mean(mg.tensor(np.full(400, p))).item() for p in (1, 0.1)] == pytest.approx([1, 0.1])
 
 
+def test_a_product_over_a_large_table_that_was_written_to():
+    def f(p):
+        table = mg.tensor(np.full(400, 0.1))
+        table[0] = p
+        return np.log(np.prod(table))
+
+    assert mg.value_and_grad(f)(0.1) == pytest.approx((400 * np.log(0.1), 10))
+
+
+def test_a_root_whose_weight_is_zero_is_no_norm():
+    def f(p):
+        return np.sqrt(p[0] * p[1] ** 2)
+
+    assert mg.grad(f)([2.0, 0]).tolist() == [0, 0]
+    with pytest.warns(mg.NonFiniteWarning):
+        assert mg.grad(f)([0.0, 2])[0] == np.inf
+
+
 def test_a_table_of_constants():
     with mg.no_grad():
         table = mg.tensor(np.ones(20))

@@ -205,7 +205,6 @@ eigensystem = Joint(
     define("eigenvalues", lambda a: np.linalg.eigh(a)[0], _eigenvalue_rule),
     define("eigenvectors", lambda a: np.linalg.eigh(a)[1], _eigenvector_rule),
 )
-eigenvalues = define("eigvalsh", np.linalg.eigvalsh)  # For a constant, in less than half the time.
 NUMPY[np.linalg.cholesky] = lambda a, upper=False: lower_root(a.mT).mT if upper else lower_root(a)
 
 
@@ -229,8 +228,7 @@ def _is_upper(UPLO: str) -> bool:
 
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: Value, UPLO: str = "L") -> Value:
-    a = a.mT if _is_upper(UPLO) else a
-    return eigensystem(a)[0] if getattr(a, "requires_grad", False) else eigenvalues(a)
+    return eigensystem(a.mT if _is_upper(UPLO) else a)[0]
 
 
 @implements(np.linalg.eigh)

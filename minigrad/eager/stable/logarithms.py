@@ -12,7 +12,7 @@ from ...ops.arithmetic import add, divide, negative, power, subtract
 from ...ops.base import shape_of
 from ...ops.copies import astype
 from ...ops.discrete import equal
-from ...ops.indexing import overwrite
+from ...ops.indexing import gather, overwrite
 from ...ops.joining import joined, stacked
 from ...ops.logarithms import MOVES, SignedLog, signed_log
 from ...ops.reductions import largest, product, running_product, smallest, summed
@@ -113,7 +113,7 @@ def _is_exact(node: Node) -> bool:
     sources = _sources(node)
     if node.op.takes_logs.stop == 0 or any(form_of(source) for source in sources):
         return False
-    if node.op is overwrite or any(isinstance(source, VersionedNode) for source in sources):
+    if node.op in (overwrite, gather):
         return True
     if node.op in _CANNOT_UNDERFLOW:
         return not np.isinf(node.value).any()

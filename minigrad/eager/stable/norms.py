@@ -36,7 +36,11 @@ def _terms_of_squares(node: Node) -> list[Value] | None:
         left, right = node.operands
         if node.op is divide or not (isinstance(right, Node) and right.requires_grad):
             return [left]
-        return [right] if squared_in(left) is None else []
+        factor, terms = (left, [right]) if squared_in(left) is None else (right, [])
+        is_zero_factor = isinstance(factor, Node) and factor.requires_grad and not factor.value.all()
+        if is_zero_factor and squared_in(factor) is None:
+            return None  # The slope of sqrt(w * d**2) at w = 0 is infinite.
+        return terms
     return None
 
 
