@@ -7,6 +7,8 @@ from samples import SAMPLES
 
 import minigrad as mg
 from minigrad.core.op import OPS
+from minigrad.eager.interpreter import node_of
+from minigrad.transforms.batching import for_unit_seeds
 
 each_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda s: s.text)
 pytestmark = pytest.mark.filterwarnings("ignore::minigrad.BroadcastWarning")
@@ -61,6 +63,17 @@ def test_second_derivative(sample):
     for i in argnums:
         expected = slope(mg.grad(loss, i), arrays, along)
         np.testing.assert_allclose(products[i], expected, rtol=1e-4, atol=1e-8 + 1e-5 * np.abs(expected).max(initial=0))
+
+
+@each_sample
+@pytest.mark.parametrize("order", [1, 2])
+def test_many_seeds_at_once_equal_one_at_a_time(sample, order):
+    (loss, _), arrays = as_loss(sample), [mg.parameter(a) for a in sample.arrays()]
+    out = sample.function()(*arrays) if order == 1 else mg.gradients(loss(*arrays), arrays[0], create_graph=True)
+    stacks = for_unit_seeds(node_of(out), [node_of(a) for a in arrays], widest=1 << 17)
+    weights = np.random.default_rng(0).normal(size=out.shape)
+    for stack, expected in zip(stacks, mg.gradients(np.sum(out * weights), arrays) if out.requires_grad else []):
+        np.testing.assert_allclose(np.tensordot(weights.ravel(), stack, 1), expected, rtol=1e-9, atol=1e-11)
 
 
 @each_sample

@@ -7,6 +7,7 @@ import warnings
 import mpmath
 import numpy as np
 import pytest
+from helpers import assert_close
 import scipy.special as sp
 
 import minigrad as mg
@@ -367,3 +368,22 @@ def test_two_kinks_that_cancel(loss, run):
     z, y = np.array([0, 0, 2.0]), np.array([0, 1, 1])
     np.testing.assert_allclose(run(mg.grad(lambda z: loss(z, y).sum()))(z), sp.expit(z) - y)
     assert mg.grad(mg.relu)(0.0) == 0
+
+
+def test_a_huge_exponential_lifts_a_product_that_underflowed():
+    f = mg.jit(lambda x, t: x**2 * np.exp(t), "numpy")
+    with mg.no_grad():
+        f(mg.tensor(1.0), mg.tensor(1.0))
+        assert f(mg.tensor(1e-200), mg.tensor(698.0)).item() == pytest.approx(np.exp(698 - 400 * np.log(10)), 1e-11, 0)
+
+
+@pytest.mark.parametrize("norm", [np.linalg.norm, lambda p: np.sqrt(np.sum(p**2))])
+def test_a_scaled_norm_squared_has_its_curvature_at_zero(norm):
+    assert_close(mg.hessian(lambda p: np.exp(-((norm(p) / 2) ** 2)))(np.zeros(2)), -np.eye(2) / 2)
+    assert_close(mg.hessian(lambda p: (3 * norm(p) / 2) ** 2)(np.zeros(2)), 4.5 * np.eye(2))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_weight_under_a_root_has_an_infinite_slope_at_zero():
+    slope = mg.jit(mg.grad(lambda w, d: np.sqrt(w * d**2)), "numpy")
+    assert slope(4.0, 3.0) == 0.75 and slope(0.0, 3.0) == np.inf

@@ -48,6 +48,14 @@ def test_jacobian_sweeps_along_the_shorter_side(shape, monkeypatch):
     assert 0 < len(sweeps) <= 3
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_jacobian_leaves_out_unselected_entries_and_keeps_real_faults():
+    x = np.array([0.0, 1, 4, -9, 16])
+    assert_close(mg.jacobian(lambda x: np.where(x > 0, np.sqrt(x), 0))(x), np.diag([0, 1 / 2, 1 / 4, 0, 1 / 8]))
+    with_a_kink = mg.jacobian(lambda x: np.sqrt(abs(x)))(x)
+    np.testing.assert_allclose(with_a_kink, np.diag([np.nan, 1 / 2, 1 / 4, -1 / 6, 1 / 8]))
+
+
 def test_trees_keep_their_structure():
     def f(p):
         return np.sum(p["w"] ** 2) * p["pair"][0] + p["pair"][1][0]

@@ -1,7 +1,7 @@
 """The part of the short cut that knows of stable forms: the commonest ops, where one look shows that none is needed."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
@@ -16,53 +16,64 @@ from ..ops.near_one import ROUGH
 from ..ops.products import matmul
 from ..ops.reductions import averaged, summed
 from .finite import is_finite
-from .interpreter import Eager
+from .interpreter import RECORDING, Eager
 from .labels import LABELS
+from .notes import Note
 from .routes import ROUTE, Route
 from .stable.identities import LITERAL_GRADIENTS_FROM, LOG_OF, literal_logarithm
 from .stable.marks import CANCELLED, CARRIERS, EXTREME, ONLY_WATCHED, WATCHED, is_one, is_steep
 from .stable.nodes import NOTES
 from .stable.ranges import RANGES, is_within
 
-Operands: TypeAlias = Sequence[Value]  # The arguments of an op, or their parents.
+Settings: TypeAlias = tuple[Value, ...]
+Marks: TypeAlias = dict[object, Value]
+Parents: TypeAlias = tuple[Value, Value]  # A node, or None for plain data.
 
 is_calm = (NOTES - {WATCHED} | {LABELS}).isdisjoint
 _float64 = np.float64
 _LOW, _HIGH = RANGES[np.dtype(np.float64)][:2]
-# The marks of a probability that is far from 0 and 1. This very dict spares 1 - p and their logarithms another look.
-_MODERATE: dict[object, bool] = {WATCHED: True}
-_EXPONENTIALS = (exp, sigmoid, softmax, softplus)
+
+# On a probability that is far from 0 and 1, and so needs no other look: the op that its logarithm amounts to.
+MODERATE: Note[Op] = Note()
+_MODERATE: dict[Op, Marks] = {op: {WATCHED: True, MODERATE: LOG_OF[op]} for op in (sigmoid, softmax)}
+_MODERATE_COMPLEMENT: Marks = {WATCHED: True, MODERATE: log1m_sigmoid}
+_EXTREME: Marks = {WATCHED: True, EXTREME: True}
 
 
-def calm_node(
-    host: Eager, op: Op, args: Operands, parents: Operands, requires_grad: bool, notes: dict[object, Value] | None
-) -> Node:
-    """The node that `Eager.node_for` would make, for operands that have these notes among them."""
-    is_watched = False
-    if notes:
-        is_watched = WATCHED in notes
-        if is_watched and requires_grad and op in _SPECIAL and LABELS not in notes and ROUTE not in notes:
-            node = _SPECIAL[op](args, parents, notes)
-            if node is not None:
-                return node
-    is_routine = IS_ROUTINE.get(op)
-    if is_routine is None or notes and not is_calm(notes) or not is_routine(args, parents, is_watched):
-        return host.node_for(op, [parent or arg for arg, parent in zip(args, parents)])
-    node = Node(op, args, parents, op.forward(*args), requires_grad)
-    if op in _EXPONENTIALS:
-        node.notes = _marks_of_exponential(op, node.value)
-    elif is_watched and op in CARRIERS or op is tanh:
-        node.notes = ONLY_WATCHED
-    if not requires_grad:
+# Ops on one tensor. Each of these functions gives the node that `Eager.node_for` would.
+
+
+def ordinary_node(host: Eager, op: Op, source: Node, settings: Settings) -> Node:
+    return host.node_for(op, (source, *settings))
+
+
+def _literal(host: Eager, op: Op, source: Node, settings: Settings, marks: Marks | None) -> Node:
+    args = (source.value,) + settings
+    node = Node(op, args, (source, None, None)[: len(args)], op.forward(*args), True)
+    node.notes = marks
+    if not source.requires_grad or host is not RECORDING:
+        node.requires_grad = False
         host.keep_constant(node)
     return node
 
 
-def _marks_of_exponential(op: Op, value: Value) -> dict[object, bool]:
-    limits, rough = RANGES[value.dtype], ROUGH[value.dtype.char]
-    if op is not exp and is_within(value, rough, 1 - rough):
-        return _MODERATE
-    return ONLY_WATCHED if is_within(value, limits.low, limits.large) else {WATCHED: True, EXTREME: True}
+def _exponential(host: Eager, op: Op, source: Node, settings: Settings) -> Node:
+    x = source.value
+    limits = RANGES.get(x.dtype)
+    if limits is None or source.notes and not is_calm(source.notes):
+        return ordinary_node(host, op, source, settings)
+    if settings:
+        node = Node(op, (x, *settings), (source, None), op.forward(x, *settings), True)
+    else:
+        node = Node(op, (x,), (source,), op.forward(x), True)
+    if op in _MODERATE and is_within(node.value, rough := ROUGH[x.dtype.char], 1 - rough):
+        node.notes = _MODERATE[op]
+    else:
+        node.notes = ONLY_WATCHED if op is tanh or is_within(node.value, limits.low, limits.large) else _EXTREME
+    if not source.requires_grad or host is not RECORDING:
+        node.requires_grad = False
+        host.keep_constant(node)
+    return node
 
 
 def _is_safe(x: Value) -> bool:
@@ -72,94 +83,120 @@ def _is_safe(x: Value) -> bool:
     return limits is not None and is_within(x, limits.low, limits.high)
 
 
-def _always(args: Operands, parents: Operands, is_watched: bool) -> bool:
-    return True
+def _log(host: Eager, op: Op, source: Node, settings: Settings) -> Node:
+    x, notes = source.value, source.notes
+    if notes and WATCHED in notes:
+        if source.requires_grad and host is RECORDING:
+            if MODERATE in notes and len(notes) == 2:
+                return _log_of_probability(source, notes[MODERATE], np.log(x))
+            if EXTREME not in notes and LABELS not in notes and ROUTE not in notes:
+                identity = log1m_sigmoid if _is_complement(source) else LOG_OF.get(source.op)
+                if identity is not None:
+                    return _log_of_probability(source, identity, literal_logarithm(identity, x))
+        inner = source.parents[0] if source.op is summed and source.parents else source
+        if inner is None or inner.op is not multiply:
+            return ordinary_node(host, op, source, settings)
+    if notes and not is_calm(notes) or not _is_safe(x):
+        return ordinary_node(host, op, source, settings)
+    return _literal(host, op, source, settings, None)
 
 
-def _is_real(args: Operands, parents: Operands, is_watched: bool) -> bool:
-    return args[0].dtype in RANGES
+def _is_complement(node: Value) -> bool:
+    """Whether it is 1 minus a sigmoid."""
+    is_from_one = node.op is subtract and type(node.args[0]) in (int, float) and node.args[0] == 1
+    return is_from_one and node.parents[1].op is sigmoid
 
 
-def _is_routine_log(args: Operands, parents: Operands, is_watched: bool) -> bool:
-    inner = parents[0].parents[0] if parents[0].op is summed and parents[0].parents else parents[0]
-    return (not is_watched or inner.op is multiply) and _is_safe(args[0])
+def _log_of_probability(source: Node, identity: Op, value: Value) -> Node:
+    """`value` is the literal logarithm, where that is right."""
+    inner: Value = source.parents[1] if identity is log1m_sigmoid else source
+    is_literal = value is not None and value.size >= LITERAL_GRADIENTS_FROM
+    if value is None:
+        value = identity.forward(*inner.args)
+    route = Route(Node(identity, inner.args, inner.parents, value, True), (source, inner), True, is_literal)
+    node = Node(log, (source.value,), (source,), value, True)
+    node.notes = {ROUTE: route}
+    return node
 
 
-def _is_routine_sum(args: Operands, parents: Operands, is_watched: bool) -> bool:
-    left, right = parents
-    return not (is_one(left or args[0]) or is_one(right or args[1]))
+def _if_routine(is_routine: Callable[[Value, bool], bool]) -> Callable[[Eager, Op, Node, Settings], Node]:
+    """For an op that needs no stable form if `is_routine(x, is_watched)`."""
+
+    def make(host: Eager, op: Op, source: Node, settings: Settings) -> Node:
+        notes = source.notes or ()
+        if not is_calm(notes) or not is_routine(source.value, WATCHED in notes):
+            return ordinary_node(host, op, source, settings)
+        return _literal(host, op, source, settings, ONLY_WATCHED if WATCHED in notes and op in CARRIERS else None)
+
+    return make
 
 
-def _is_routine_difference(args: Operands, parents: Operands, is_watched: bool) -> bool:
+UNARY = {
+    **dict.fromkeys((*MOVES, negative, summed, averaged), _if_routine(lambda x, is_watched: True)),
+    **dict.fromkeys((exp, sigmoid, softmax, softplus, tanh), _exponential),
+    log: _log,
+    log_softmax: _if_routine(lambda x, is_watched: is_finite(x)),
+    sqrt: _if_routine(lambda x, is_watched: _is_safe(x)),
+    square: _if_routine(lambda x, is_watched: not is_watched),
+}
+
+
+# The operators. They need no stable form if `IS_ROUTINE[op](x, y, parents, is_watched)`.
+
+
+def _is_routine_sum(x: Value, y: Value, parents: Parents, is_watched: bool) -> bool:
+    return not (is_one(parents[0] or x) or is_one(parents[1] or y))
+
+
+def _is_routine_difference(x: Value, y: Value, parents: Parents, is_watched: bool) -> bool:
     left, right = parents
     if left is None:
-        return not is_one(args[0])
+        return x != 1 and x != -1 if type(x) is int else not is_one(x)
     may_be_probabilities = right and WATCHED.of(left) and WATCHED.of(right)
-    return not may_be_probabilities and _is_routine_sum(args, parents, is_watched)
+    return not may_be_probabilities and _is_routine_sum(x, y, parents, is_watched)
 
 
-def _is_routine_product(args: Operands, parents: Operands, is_watched: bool) -> bool:
+def _is_routine_product(x: Value, y: Value, parents: Parents, is_watched: bool) -> bool:
     """It is not the square of a norm."""
     left, right = parents
     return not (left and right and left.op is right.op and (left is right or left.op.kind == "reduction"))
 
 
-def _is_routine_quotient(args: Operands, parents: Operands, is_watched: bool) -> bool:
+def _is_routine_quotient(x: Value, y: Value, parents: Parents, is_watched: bool) -> bool:
     top, bottom = parents
     if bottom is None:
         return True
     may_be_a_sigmoid_or_softmax = is_watched and (bottom.op is add or top and top.op is exp and WATCHED.of(bottom))
-    return not may_be_a_sigmoid_or_softmax and _is_safe(args[1])
+    return not may_be_a_sigmoid_or_softmax and _is_safe(y)
 
 
-def _is_routine_power(args: Operands, parents: Operands, is_watched: bool) -> bool:
+def _is_routine_power(x: Value, y: Value, parents: Parents, is_watched: bool) -> bool:
     may_be_a_norm = is_watched and parents[0] is not None and parents[0].op is not tanh
-    return not may_be_a_norm and not is_steep(args[1]) and args[1] >= 1
+    return not may_be_a_norm and not is_steep(y) and y >= 1
 
 
-IS_ROUTINE: dict[Op, Callable[[Operands, Operands, bool], bool]] = {
-    **dict.fromkeys((*MOVES, negative, summed, averaged, matmul), _always),
-    **dict.fromkeys((*_EXPONENTIALS, tanh), _is_real),
-    log: _is_routine_log,
-    log_softmax: lambda args, parents, is_watched: is_finite(args[0]),
-    sqrt: lambda args, parents, is_watched: _is_safe(args[0]),
-    square: lambda args, parents, is_watched: not is_watched,
+IS_ROUTINE: dict[Op, Callable[[Value, Value, Parents, bool], bool]] = {
     add: _is_routine_sum,
     subtract: _is_routine_difference,
     multiply: _is_routine_product,
     divide: _is_routine_quotient,
     power: _is_routine_power,
+    matmul: lambda x, y, parents, is_watched: True,
 }
 
 
-def _one_minus(args: Operands, parents: Operands, notes: dict[object, Value]) -> Node | None:
-    if type(args[0]) not in (int, float) or args[0] != 1 or not is_calm(notes):
-        return None
-    node = Node(subtract, args, parents, 1 - args[1], True)
-    if notes is _MODERATE:
-        node.notes = _MODERATE
-    elif is_within(node.value, RANGES[node.value.dtype].cancelled, math.inf):
-        node.notes = ONLY_WATCHED
-    else:
-        node.notes = {WATCHED: True, CANCELLED: True}
-    return node
-
-
-def _log_of_probability(args: Operands, parents: Operands, notes: dict[object, Value]) -> Node | None:
-    inner = parents[0]
-    op, skipped = LOG_OF.get(inner.op), [inner]
-    if inner.op is subtract and type(inner.args[0]) in (int, float) and inner.args[0] == 1:
-        inner = inner.parents[1]
-        op = log1m_sigmoid if inner.op is sigmoid else None
-        skipped.append(inner)
-    if op is None or EXTREME in notes:
-        return None
-    value = np.log(args[0]) if notes is _MODERATE else literal_logarithm(op, args[0])
-    route = Node(op, inner.args, inner.parents, op.forward(*inner.args) if value is None else value, True)
-    is_literal = value is not None and value.size >= LITERAL_GRADIENTS_FROM
-    node = Node(log, args, parents, route.value, True)
-    node.notes = {ROUTE: Route(route, skipped, is_only_shown=is_literal)}
-    return node
-
-
-_SPECIAL = {subtract: _one_minus, log: _log_of_probability}
+def binary_node(host: Eager, op: Op, x: Value, y: Value, parents: Parents) -> Node:
+    """The node for an operator that is not routine. The commonest is 1 minus a probability."""
+    left, right = parents
+    if op is subtract and type(x) in (int, float) and x == 1 and right.requires_grad and host is RECORDING:
+        notes = right.notes
+        if notes is _MODERATE[sigmoid]:
+            node = Node(subtract, (x, y), parents, x - y, True)
+            node.notes = _MODERATE_COMPLEMENT
+            return node
+        if ROUTE not in notes and is_calm(notes):
+            node = Node(subtract, (x, y), parents, x - y, True)
+            is_whole = is_within(node.value, RANGES[y.dtype].cancelled, math.inf)
+            node.notes = ONLY_WATCHED if is_whole else {WATCHED: True, CANCELLED: True}
+            return node
+    return host.node_for(op, (left or x, right or y))

@@ -15,13 +15,13 @@ from ..ops.buffers import recycled
 from ..ops.parallel import block_rows, goes_by_rows, rows_of
 from ..ops.reductions import unbroadcast
 from ..ops.threads import for_each
-from .private import Private, widened
+from .private import Private, Unevaluated, widened
 
 _LONGEST = 12  # The most rules in one run.
 
 
-class Deferred:
-    __slots__ = ("block", "shape", "dtype", "length", "_array")
+class Deferred(Unevaluated):
+    __slots__ = ("block", "shape", "length", "_array")
     __array_ufunc__ = None  # An array on the left of + hands over to this.
 
     def __init__(self, block: Callable[[slice], Value], shape: Shape, dtype: Value, length: int) -> None:
@@ -45,6 +45,9 @@ class Deferred:
             self._for_each_block(lambda i, rows, block: out.__setitem__(rows, block))
             self._array, self.block, self.length = out, out.__getitem__, 0
         return self._array
+
+    def add_to(self, total: Array) -> None:
+        self._for_each_block(lambda i, rows, block: np.add(total[rows], block, total[rows]))
 
     def summed_to(self, shape: Shape) -> Value:
         has_rows = len(shape) == len(self.shape) and shape[0] > 1

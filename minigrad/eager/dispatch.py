@@ -25,6 +25,7 @@ _OPERATORS: dict[object, str] = {
     np.divide: "__rtruediv__",
     np.matmul: "__rmatmul__",
 }
+_WITH_RULES = {ufunc: op for ufunc, op in UFUNCS.items() if op.rules}
 _REDUCE: dict[np.ufunc, Function] = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max, np.minimum: np.min}
 _ACCUMULATE: dict[np.ufunc, Function] = {np.add: np.cumsum, np.multiply: np.cumprod}
 
@@ -35,8 +36,8 @@ def with_labels(like: Handle, data: Value) -> Value:
 
 
 def call_ufunc(self: Handle, ufunc: np.ufunc, method: str, *inputs: Value, **keywords: Value) -> Value:
-    if len(inputs) == 1 and method == "__call__" and not keywords and ufunc in UFUNCS:
-        result = quick_unary(UFUNCS[ufunc], self, (), 2)
+    if len(inputs) == 1 and method == "__call__" and not keywords and ufunc in _WITH_RULES:
+        result = quick_unary(_WITH_RULES[ufunc], self, (), 2)
         if result is not None:
             return result
     if len(inputs) == 2 and method == "__call__" and not keywords and ufunc in _OPERATORS:

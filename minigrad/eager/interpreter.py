@@ -5,7 +5,7 @@ All that differs while tracing is a method here, so that no other file has to as
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import TypeVar
 
@@ -35,6 +35,7 @@ from .versions import Layout, Version, VersionedNode, dtype_of
 
 _BORROWED = {np.ndarray, Sparse}  # Data that its owner may change.
 _PAIRED = (add, subtract, multiply, divide)
+_AS_IT_IS = nullcontext()
 AnyHandle = TypeVar("AnyHandle", bound=Handle)
 
 
@@ -284,7 +285,9 @@ def base_of(handle: Handle) -> Handle:
 
 
 def recording(records: bool) -> AbstractContextManager[None]:
-    return current.using(current.get().recording(records))
+    interpreter = current.get()
+    wanted = interpreter.recording(records)
+    return _AS_IT_IS if wanted is interpreter else current.using(wanted)
 
 
 @contextmanager

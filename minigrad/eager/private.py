@@ -4,6 +4,7 @@ They are arrays, or in a recorded walk tensors, whose writes are recorded too.
 """
 
 import copy
+from abc import abstractmethod
 
 import numpy as np
 
@@ -12,6 +13,19 @@ from ..core.op import Array, Shape, Value
 from ..ops.indexing import add_at, filled, gather_rule, written_rule
 from ..ops.reductions import unbroadcast
 from ..ops.shapes import stretched
+
+
+class Unevaluated:
+    """A gradient that is computed when it is used. `deferred.py` makes them."""
+
+    __slots__ = ("dtype",)
+    dtype: np.dtype[np.generic]
+
+    @abstractmethod
+    def array(self) -> Array: ...
+
+    @abstractmethod
+    def add_to(self, total: Array) -> None: ...
 
 
 class Private:
@@ -28,14 +42,21 @@ class Private:
     def array(self) -> Array:
         if self._array is None:
             assert self._reader is not None
-            self._array = gather_rule(self._g, None, *self._reader.args)
+            if isinstance(self._g, Unevaluated):
+                self._array = np.zeros(self._reader.args[0].shape, self._g.dtype)
+                self._g.add_to(self._array[self._reader.args[1]])
+            else:
+                self._array = gather_rule(self._g, None, *self._reader.args)
         return self._array
 
     def __add__(self, other: Value) -> "Private":
         if type(other) is not Private:
-            return other + self if hasattr(other, "array") else self.__radd__(other)
+            return self.__radd__(other.array() if isinstance(other, Unevaluated) else other)
         if other._reader is not None and other._array is None:
-            add_at(self.array(), other._g, *other._reader.args[1:])
+            if isinstance(other._g, Unevaluated):
+                other._g.add_to(self.array()[other._reader.args[1]])
+            else:
+                add_at(self.array(), other._g, *other._reader.args[1:])
             return self
         return other + self if self._array is None else self.__radd__(other.array())
 

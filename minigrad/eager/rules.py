@@ -34,21 +34,22 @@ def on_arrays(step: Node, i: int, g: Value) -> Value:
     its way through the elementwise ops before it.
     """
     op = step.op
-    args = step.args
-    rule = op.rules[i]
-    if rule is None:
-        return None
+    rule: Value = op.rules[i]
     if op in _ARITHMETIC:
         value: Value = step.value
+        x, y = step.args  # Python makes a call without a star in half the time.
         if type(value) is _float64 and type(g) is _float64:
-            return rule(g, value, args[0], args[1])  # Python makes a call without a star in half the time.
+            return rule(g, value, x, y)
         if type(g) is not Private and value.size < LARGE:
-            shape = args[i].shape
+            shape = step.args[i].shape
             if shape == value.shape:
-                return rule(g, value, args[0], args[1])
+                return rule(g, value, x, y)
             if not op.reads:
-                return rule(_summed_to(g, value.shape, shape), value, args[0], args[1])  # It negates fewer entries.
-            return _summed_to(rule(g, value, args[0], args[1]), value.shape, shape)
+                return rule(_summed_to(g, value.shape, shape), value, x, y)  # It negates fewer entries.
+            return _summed_to(rule(g, value, x, y), value.shape, shape)
+    args = step.args
+    if rule is None:
+        return None
     if op is gather and type(g) is _float64 and not step.value.shape:
         return Private(None, g, step)
     if op.kind == "elementwise":
@@ -60,6 +61,8 @@ def on_arrays(step: Node, i: int, g: Value) -> Value:
         part = defer(step, rule, g) if value.size >= LARGE else rule(g, value, *args)
         return part if shape == value.shape else _summed_to(part, value.shape, shape)
     if type(g) is Deferred:
+        if op is gather and len(args) == 2:
+            return Private(None, g, step)
         g = g.array()
     if op is overwrite:
         return through_write(step, i, widened(g, step.shape))

@@ -4,6 +4,7 @@ It makes the nodes that `Eager.run` would make, in a third of the time, by spell
 depends on it: whatever it declines goes the ordinary way, and a test compares the two.
 """
 
+import math
 import sys
 from collections.abc import Callable
 from typing import TypeAlias
@@ -11,15 +12,15 @@ from typing import TypeAlias
 import numpy as np
 
 from ..core.node import Node, clock
-from ..core.op import UFUNCS, Function, Op, Value
+from ..core.op import UFUNCS, Function, Op, Shape, Value
 from ..ops.arithmetic import negative
 from ..ops.joining import FAN_IN, stacked
 from ..ops.logarithms import MOVES
 from ..ops.parallel import LARGE, MEDIUM
 from ..ops.reductions import averaged, summed
-from ..ops.short_axes import are_all_pairs
-from .broadcasting import check_broadcast, may_be_a_slip
-from .calm import IS_ROUTINE, calm_node, is_calm
+from ..ops.short_axes import may_be_all_pairs
+from .broadcasting import may_be_a_slip
+from .calm import IS_ROUTINE, UNARY, binary_node, is_calm, ordinary_node
 from .constants import AT_DEPTH, SMALL
 from .handle import Handle
 from .interpreter import NO_GRAD, RECORDING, Eager, current
@@ -33,44 +34,50 @@ Operator: TypeAlias = Callable[[Handle, Value], Value]
 
 _new, _frame, _is_switched = object.__new__, sys._getframe, current.entered
 _float64, _ndarray = np.float64, np.ndarray
-_SETTINGS = {int, float, bool, tuple}
+_NUMBERS = frozenset({int, float, _float64})
 _is_unmarked = (NOTES | {LABELS}).isdisjoint
 _ONLY_CARRY = frozenset({*MOVES, negative, summed})  # To a value that is only watched, they do nothing special.
+_NO_PARENTS = [(None,) * count for count in range(4)]
+_ALL_AXES = [(tuple(range(ndim)), False) for ndim in range(65)]
+_KNOWN_SHAPES = 4096
 REDUCTIONS: dict[object, Op] = {np.sum: summed, np.mean: averaged}
 
 
 def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int) -> Value:
-    """`op(operand, *settings)`, or None if it declines. The user's code is at least `depth` frames above."""
-    host = current.get() if _is_switched() else RECORDING
-    if host is not RECORDING and host is not NO_GRAD or not op.rules:
-        return None
+    """`op(operand, *settings)` for an op that has rules and settings that are no arrays, or None if it declines.
+
+    The user's code is at least `depth` frames above.
+    """
+    host = RECORDING
+    if _is_switched():
+        host = current.get()
+        if host is not RECORDING and host is not NO_GRAD:
+            return None
     source = operand._node if operand._view is None else RECORDING.node_of(operand)
     x = source.value
     if x.size >= MEDIUM and not op.views and (x.size >= LARGE or op.ufunc):
         return None
-    args: tuple[Value, ...] = (x,)
-    parents: tuple[Node | None, ...] = (source,)
-    if settings:
-        for setting in settings:
-            if type(setting) not in _SETTINGS:
-                return None
-        args += settings
-        parents += (None,) * len(settings)
-    notes, requires_grad = source.notes, source.requires_grad and host is RECORDING
-    is_carried = notes is ONLY_WATCHED and op in _ONLY_CARRY
-    if not is_carried and (op in ALWAYS_LOOKED_AT or op.joint or notes and not _is_unmarked(notes)):
-        node = calm_node(host, op, args, parents, requires_grad, notes)
+    notes = source.notes
+    if op in ALWAYS_LOOKED_AT or op.joint or notes and not _is_unmarked(notes) and not _only_carries(op, notes):
+        node = UNARY.get(op, ordinary_node)(host, op, source, settings)
     else:
         node = _new(Node)  # Spelled out, because a call to Node() would be a fifth of the time.
         node.op = op
-        node.args = args
-        node.parents = parents
-        node.value = op.forward(*args)
+        if settings:
+            node.args = args = (x,) + settings
+            node.parents = (source,) + _NO_PARENTS[len(settings)]
+            node.value = op.forward(*args)
+        else:
+            node.args = (x,)
+            node.parents = (source,)
+            node.value = op.forward(x)
         node.serial = clock()
         node.parameter = None
-        node.notes = notes if is_carried else None
-        node.requires_grad = requires_grad
-        if not requires_grad:
+        node.notes = notes if notes is ONLY_WATCHED else None
+        if source.requires_grad and host is RECORDING:
+            node.requires_grad = True
+        else:
+            node.requires_grad = False
             _keep_constant(host, node, source, None)
     frame = _frame(depth)
     code = frame.f_code
@@ -81,11 +88,15 @@ def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int
     return result
 
 
+def _only_carries(op: Op, notes: dict[object, Value]) -> bool:
+    return notes is ONLY_WATCHED and op in _ONLY_CARRY
+
+
 def quick_reduction(op: Op, args: tuple[Value, ...], keywords: dict[str, Value]) -> Value:
     """A sum or a mean of the tensor `args[0]` over all its axes or over one, or None if it declines."""
-    ndim = len(args[0]._node.shape)
+    ndim = args[0].ndim
     if len(args) == 1 and not keywords:
-        return quick_unary(op, args[0], (tuple(range(ndim)), False), 3)
+        return quick_unary(op, args[0], _ALL_AXES[ndim], 3)
     if len(args) == 2 and keywords.keys() <= {"keepdims"}:
         axis = args[1]
     elif len(args) == 1 and keywords.keys() <= {"axis", "keepdims"}:
@@ -131,13 +142,27 @@ def quick_function(function: object, otherwise: Function) -> Function:
     return otherwise if op is None and reduction is None else quick
 
 
+def _are_plain_shapes(op: Op, x: Shape, y: Shape) -> bool:
+    """Whether an op on these shapes needs no blocks and no warning."""
+    if op.kind != "elementwise":
+        return True
+    return max(math.prod(x), math.prod(y)) < LARGE and not may_be_a_slip(x, y) and not may_be_all_pairs(x, y)
+
+
 def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Operator:
     """The binary operator `otherwise`, which applies `op`, with the short cut."""
     forward = op.forward
-    is_elementwise = op.kind == "elementwise"
-    too_large = LARGE if is_elementwise else sys.maxsize  # From this size, the op runs in blocks.
     is_looked_at, is_routine = op in ALWAYS_LOOKED_AT, IS_ROUTINE[op]
     carried = ONLY_WATCHED if op in CARRIERS else None
+    plain_shapes: set[tuple[Shape, Shape]] = set()
+
+    def learn(x: Shape, y: Shape) -> bool:
+        if len(plain_shapes) > _KNOWN_SHAPES:
+            plain_shapes.clear()
+        is_plain = _are_plain_shapes(op, x, y)
+        if is_plain:
+            plain_shapes.add((x, y))
+        return is_plain
 
     def operator(self: Handle, other: Value) -> Value:
         host = RECORDING
@@ -146,62 +171,56 @@ def quick_operator(op: Op, otherwise: Operator, reflected: bool = False) -> Oper
             if host is not NO_GRAD:
                 return otherwise(self, other)
         left = self._node if self._view is None else RECORDING.node_of(self)
-        x: Value = left.value
-        parents: tuple[Node | None, Node | None]
-        notes = left.notes
         requires_grad = left.requires_grad
-        kind = type(other)
-        if kind is type(self) and not reflected:
+        x: Value = left.value
+        notes = left.notes
+        parents: tuple[Node | None, Node | None]
+        if type(other) is type(self):
             right = other._node if other._view is None else RECORDING.node_of(other)
-            y = right.value
-            args, parents = (x, y), (left, right)
+            y: Value = right.value
+            are_numbers = type(x) is _float64 and type(y) is _float64
+            if reflected or not (are_numbers or (x.shape, y.shape) in plain_shapes or learn(x.shape, y.shape)):
+                return otherwise(self, other)
+            parents = left, right
             if right.requires_grad:
                 requires_grad = True
-            if right.notes and right.notes is not notes:
-                notes = notes | right.notes if notes else right.notes
-            if type(y) is not _float64:
-                if y.size >= too_large:
-                    return otherwise(self, other)
-                if is_elementwise and x.shape != y.shape:
-                    if x.ndim + y.ndim > 4 and are_all_pairs(x, y):
-                        return otherwise(self, other)
-                    if x.ndim != y.ndim and x.size < too_large and may_be_a_slip(x.shape, y.shape):
-                        check_broadcast(op, left, right)
+            if right.notes:
+                notes = notes | right.notes if notes and notes is not right.notes else right.notes
         else:
-            right = None
-            if kind is not float and kind is not int and kind is not _float64:
-                if kind is not _ndarray or other.nbytes > SMALL_BYTES or other.dtype.kind not in "fiub":
-                    return otherwise(self, other)
-                if is_elementwise and x.shape != other.shape:
-                    if x.ndim + other.ndim > 4 and are_all_pairs(x, other):
-                        return otherwise(self, other)
-                    if other.ndim != x.ndim and may_be_a_slip(x.shape, other.shape):
-                        return otherwise(self, other)
-                other = other.copy("K")
-            args, parents = ((other, x), (None, left)) if reflected else ((x, other), (left, None))
-        if type(x) is not _float64 and x.size >= too_large:
-            return otherwise(self, other)
+            right, y = None, other
+            if type(y) not in _NUMBERS:
+                if type(y) is not _ndarray or y.nbytes > SMALL_BYTES or y.dtype.kind not in "fiub":
+                    return otherwise(self, y)
+                if (x.shape, y.shape) not in plain_shapes and not learn(x.shape, y.shape):
+                    return otherwise(self, y)
+                y = y.copy("K")
+            elif type(x) is not _float64 and x.size >= LARGE:
+                return otherwise(self, y)
+            if reflected:
+                x, y, parents = y, x, (None, left)
+            else:
+                parents = left, None
 
-        if host is not RECORDING:
-            requires_grad = False
         if notes and not _is_unmarked(notes):
-            is_plain, marks = is_calm(notes) and is_routine(args, parents, True), carried
+            is_plain, marks = is_calm(notes) and is_routine(x, y, parents, True), carried
         else:
-            is_plain, marks = not is_looked_at or is_routine(args, parents, False), None
-        if not is_plain:
-            node = calm_node(host, op, args, parents, requires_grad, notes)
-        else:
+            is_plain, marks = not is_looked_at or is_routine(x, y, parents, False), None
+        if is_plain:
             node = _new(Node)
             node.op = op
-            node.args = args
+            node.args = x, y
             node.parents = parents
-            node.value = forward(args[0], args[1])
-            node.requires_grad = requires_grad
+            node.value = forward(x, y)
             node.serial = clock()
             node.parameter = None
             node.notes = marks
-            if not requires_grad:
+            if requires_grad and host is RECORDING:
+                node.requires_grad = True
+            else:
+                node.requires_grad = False
                 _keep_constant(host, node, left, right)
+        else:
+            node = binary_node(host, op, x, y, parents)
         frame = _frame(1)
         code = frame.f_code
         node.site = (code, frame.f_lasti) if code.co_filename in users_files else callers_site(frame)

@@ -31,6 +31,7 @@ from .shortcut import quick_function, quick_operator, quick_unary
 from .snapshots import own
 
 _WITH_SETTINGS = ("reduction", "along")
+_SETTINGS = {int, float, bool, tuple}
 
 
 class Tensor(ArrayLike):
@@ -61,7 +62,7 @@ class Tensor(ArrayLike):
         if args[0] is self:
             if op.views:
                 return views.take(op, self, args[1:])
-            if len(args) == 1 or op.kind in _WITH_SETTINGS:
+            if op.rules and (len(args) == 1 or op.kind in _WITH_SETTINGS and _SETTINGS.issuperset(map(type, args[1:]))):
                 result = quick_unary(op, self, args[1:], 3)
                 if result is not None:
                     return result

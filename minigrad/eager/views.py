@@ -30,7 +30,8 @@ def take(op: Op, origin: AnyHandle, settings: tuple[Value, ...]) -> AnyHandle:
     if op is reshaped:
         interpreter.take_layout(origin)
     parent = source if view is None else interpreter.node_of(origin)
-    result: AnyHandle | None = quick_unary(op, origin, settings, 3)
+    is_simple = len(settings) == 1 and type(settings[0]) is tuple
+    result: AnyHandle | None = quick_unary(op, origin, settings, 3) if is_simple else None
     if result is None:
         result = origin._of(interpreter.run(op, (parent, *settings)))
     node = result._node

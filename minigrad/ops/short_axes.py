@@ -95,10 +95,14 @@ def all_pairs(function: Value, x: Value, y: Value) -> Value:
     return function(x, repeated, repeated)
 
 
-def are_all_pairs(x: Array, y: Array) -> bool:
-    if x.ndim < 2 or y.ndim < 2 or x.size * y.size < 4096 or x.dtype != y.dtype or x.dtype.char not in "fd":
+def may_be_all_pairs(x: Shape, y: Shape) -> bool:
+    if len(x) < 2 or len(y) < 2 or math.prod(x) * math.prod(y) < 4096:
         return False
-    single, many = (x, y) if x.shape[-2] == 1 else (y, x)
-    is_shared = 2 < single.ndim >= many.ndim and all(length == 1 for length in many.shape[:-2])
-    fits = single.shape[-2] == 1 < many.shape[-2] and 1 < x.shape[-1] == y.shape[-1] <= SHORT
-    return is_shared and fits and x.flags.c_contiguous and y.flags.c_contiguous
+    single, many = (x, y) if x[-2] == 1 else (y, x)
+    is_shared = 2 < len(single) >= len(many) and all(length == 1 for length in many[:-2])
+    return is_shared and single[-2] == 1 < many[-2] and 1 < x[-1] == y[-1] <= SHORT
+
+
+def are_all_pairs(x: Array, y: Array) -> bool:
+    is_real = x.dtype == y.dtype and x.dtype.char in "fd"
+    return is_real and may_be_all_pairs(x.shape, y.shape) and x.flags.c_contiguous and y.flags.c_contiguous

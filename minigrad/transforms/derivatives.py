@@ -80,27 +80,27 @@ def vjp(f: Function, x: Tree) -> tuple[Tree, Function]:
     return like_outputs([call.value(root) for root in roots]), pullback
 
 
-def probe_like(node: Node) -> Node:
-    """A seed that a recorded backward pass can be differentiated for."""
-    return leaf(np.ones(node.shape, _real_dtype(node))[()], requires_grad=True)
-
-
-def pushforward(call: Call, roots: list[Node]) -> Function:
+class Pushforward:
     """The map from input tangents to output tangents. The pullback is linear, so its own pullback is that map."""
-    with recording(True):
-        probes = [probe_like(root) for root in roots]
-        pulled = _pull_all(call, roots, [wrap(probe) for probe in probes], quiet=True)
 
-    def push(tangents: list[Value], quiet: bool = False) -> list[Value]:
-        recorded = call.is_nested or is_recorded(tangents)
+    def __init__(self, call: Call, roots: list[Node]) -> None:
+        self.call = call
+        self.probes = [leaf(np.ones(root.shape, _real_dtype(root))[()], requires_grad=True) for root in roots]
+        with recording(True):
+            self.pulled = _pull_all(call, roots, [wrap(probe) for probe in self.probes], quiet=True)
+
+    def __call__(self, tangents: list[Value]) -> list[Value]:
+        recorded = self.call.is_nested or is_recorded(tangents)
         parts = []
-        for g, v in zip(pulled, tangents):
+        for g, v in zip(self.pulled, tangents):
             if isinstance(g, Tensor) and v is not None:
                 seed = current.get().constant(v) if isinstance(v, Tensor) and not recorded else v
-                parts.append(pull_back(node_of(g), seed, probes, recorded, quiet=quiet))
-        return _totals(parts) or [np.zeros_like(probe.value) for probe in probes]
+                parts.append(pull_back(node_of(g), seed, self.probes, recorded))
+        return _totals(parts) or [np.zeros_like(probe.value) for probe in self.probes]
 
-    return push
+    def along(self, position: int, tangent: Value) -> list[Value]:
+        """The output tangents if only one input moves."""
+        return self([tangent if i == position else None for i in range(len(self.pulled))])
 
 
 def jvp(f: Function, x: Tree, v: Tree) -> tuple[Tree, Tree]:
@@ -110,7 +110,7 @@ def jvp(f: Function, x: Tree, v: Tree) -> tuple[Tree, Tree]:
     call.graph(roots)
     values = like_outputs([call.value(root) for root in roots])
     seeds = _matching(in_order_of(x, v), call.inputs, "input")
-    return values, like_outputs([call.derivative(t, is_recorded(seeds)) for t in pushforward(call, roots)(seeds)])
+    return values, like_outputs([call.derivative(t, is_recorded(seeds)) for t in Pushforward(call, roots)(seeds)])
 
 
 def hvp(f: Function, x: Tree, v: Tree, *args: Value) -> Tree:

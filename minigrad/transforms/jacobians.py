@@ -2,53 +2,89 @@
 
 from functools import partial
 from math import prod
+from typing import TypeAlias
 
 import numpy as np
 
 from ..core.node import Node
 from ..core.op import Function, Shape, Value
 from ..eager.finite import all_finite
-from ..eager.interpreter import current, node_of, recording
-from ..eager.tensor import Tensor, wrap
+from ..eager.interpreter import current, node_of
+from ..eager.tensor import Tensor
+from ..eager.versions import dtype_of
 from .batching import for_unit_seeds
 from .calls import Argnums, Call, Transformed
-from .derivatives import grad, probe_like, pushforward
+from .derivatives import Pushforward, grad
 from .trees import Tree
 
+Blocks: TypeAlias = list[list[Value]]  # For each result, its Jacobian for each input.
+_FEW = 3  # Up to this many sweeps are quicker one by one.
 
-def _unit_responses(respond: Function, like: Node, shapes: list[Shape], together: bool) -> list[Value]:
+
+def _one_by_one(respond: Function, like: Node, shapes: list[Shape]) -> list[Value]:
     """The results of a linear map for each unit vector, stacked along a new first axis."""
-    probe = probe_like(like)
-    size = probe.value.size
-    if together and size > 8:
-        with recording(True):
-            results = [node_of(g if isinstance(g, Tensor) else Tensor(g)) for g in respond(wrap(probe), True)]
-        if all_finite(result.value for result in results):
-            stacks = for_unit_seeds(probe, results)
-            if all_finite(stacks):
-                return stacks
-    rows = [respond(np.eye(1, size, i, probe.value.dtype).reshape(like.shape)[()]) for i in range(size)]
+    size, dtype = prod(like.shape), np.result_type(dtype_of(like), 1.0)
+    rows = [respond(np.eye(1, size, i, dtype).reshape(like.shape)[()]) for i in range(size)]
     return [np.stack(column) for column in zip(*rows)] or [np.zeros((0, *shape)) for shape in shapes]
 
 
-def _push_one(push: Function, inputs: list[Node], moved: Node, v: Value, quiet: bool = False) -> list[Value]:
-    tangents: list[Value] = push([v if node is moved else None for node in inputs], quiet)
-    return tangents
+class _Sweeps:
+    """The sweeps for the Jacobians of one call."""
+
+    def __init__(self, call: Call, roots: list[Node]) -> None:
+        self.call, self.roots = call, roots
+        graph = [node for node in call.graph(roots) if node.requires_grad]
+        self.is_builtin = all(node.op.is_builtin for node in graph if node.parents)  # A user's rule may take no stack.
+        self.together = self.is_builtin and not call.is_nested and current.get().has_values
+        self.widest = max((prod(node.shape) for node in graph), default=0)
+
+    def by_rows(self) -> Blocks | None:
+        """Reverse mode. Sweeps that are made together give None if they meet something that is not finite."""
+        inputs, blocks = self.call.inputs, []
+        for root in self.roots:
+            if self.together and prod(root.shape) > _FEW:
+                row = for_unit_seeds(root, inputs, self.widest)
+            else:
+                row = _one_by_one(partial(self.call.pull, root), root, [node.shape for node in inputs])
+            if row is None:
+                return None
+            blocks.append(row)
+        return blocks
+
+    def by_columns(self) -> Blocks:
+        """Forward mode."""
+        push, columns = Pushforward(self.call, self.roots), []
+        for i, node in enumerate(self.call.inputs):
+            column, pulled = None, push.pulled[i]
+            if self.together and prod(node.shape) > _FEW and isinstance(pulled, Tensor):
+                column = for_unit_seeds(node_of(pulled), push.probes, self.widest)
+            columns.append(column or _one_by_one(partial(push.along, i), node, [root.shape for root in self.roots]))
+        return [[_first_axis_last(column[i]) for column in columns] for i in range(len(self.roots))]
+
+    def are_finite_where_selected(self) -> bool:
+        return all(all_finite(self.call.pull(root, np.ones_like(root.value)[()], quiet=True)) for root in self.roots)
+
+
+def _first_axis_last(stack: Value) -> Value:
+    return stack.transpose(*range(1, stack.ndim), 0)
+
+
+def _blocks(sweeps: _Sweeps, in_size: int, out_size: int) -> Blocks:
+    if out_size > in_size and (sweeps.is_builtin or out_size > 64):  # A user's rule need not be traceable either.
+        return sweeps.by_columns()
+    blocks = sweeps.by_rows()
+    if blocks is not None:
+        return blocks
+    if in_size <= 16 * out_size and sweeps.are_finite_where_selected():
+        return sweeps.by_columns()  # Its recorded pass leaves out the entries that were not selected.
+    sweeps.together = False
+    return _blocks(sweeps, in_size, out_size)
 
 
 def _jacobian(call: Call) -> Tree:
     roots, like_outputs = call.outputs()
-    # A user's rule need not be traceable, and a recorded sweep costs several plain ones.
-    is_builtin = all(node.op.is_builtin for node in call.graph(roots) if node.parents)
-    together = is_builtin and not call.is_nested and current.get().has_values
     ins, outs = [node.shape for node in call.inputs], [root.shape for root in roots]
-    out_size = sum(map(prod, outs))
-    if out_size <= sum(map(prod, ins)) or not is_builtin and out_size <= 64:
-        blocks = [_unit_responses(partial(call.pull, root), root, ins, together) for root in roots]
-    else:
-        push = partial(_push_one, pushforward(call, roots), call.inputs)
-        columns = [_unit_responses(partial(push, node), node, outs, together) for node in call.inputs]
-        blocks = [[np.moveaxis(column[i], 0, -1) for column in columns] for i in range(len(roots))]
+    blocks = _blocks(_Sweeps(call, roots), sum(map(prod, ins)), sum(map(prod, outs)))
     return like_outputs(
         call.like_inputs(call.derivative(block.reshape(out + shape)) for block, shape in zip(row, ins))
         for row, out in zip(blocks, outs)

@@ -159,12 +159,25 @@ class Match:
         return self.run(softmax, z, axis)
 
     def power(self, base: Value, exponent: Value = 2) -> Node | None:
-        if is_made_by(base, euclidean_norm) and equals(exponent, 2, base):
-            x, *settings = self.open(base)
-            return self.run(summed, self.run(square, x), *settings)
-        if isinstance(base, Node) and (route := ROUTE.of(base)) and route.node.op is root_of_squares:
-            return self.open(base)[0] if equals(exponent, 2, base) else None
-        return self.quotient(1, base) if equals(exponent, -1, base) else None
+        if equals(exponent, -1, base):
+            return self.quotient(1, base)
+        return self._squared_norm(base) if equals(exponent, 2, base) else None
+
+    def _squared_norm(self, x: Value, depth: int = 3) -> Node | None:
+        """x**2 without the root, if x is a norm or a multiple of one. The root would hide its curvature at 0."""
+        if is_made_by(x, euclidean_norm):
+            vector, *settings = self.open(x)
+            return self.run(summed, self.run(square, vector), *settings)
+        if isinstance(x, Node) and (route := ROUTE.of(x)) and route.node.op is root_of_squares:
+            squares: Node = self.open(x)[0]
+            return squares
+        if not depth or not is_made_by(x, multiply, divide) or ROUTE.of(x):
+            return None
+        for i in (0, 1) if x.op is multiply else (0,):
+            if norm := self._squared_norm(x.operands[i], depth - 1):
+                scale = self.open(x)[1 - i]
+                return self.run(x.op, self.run(x.op, norm, scale), scale)
+        return None
 
     def product(self, left: Value, right: Value) -> Node | None:
         if not (left is right or is_made_by(left, euclidean_norm) and is_same(left, right)):

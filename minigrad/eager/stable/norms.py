@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from ...core.node import Node
 from ...core.op import Value
 from ...ops.arithmetic import add, divide, multiply
@@ -22,8 +24,11 @@ from .ranges import RANGES
 _KEEP_SQUARES = (*MOVES, astype, summed, averaged, running_sum, relu, absolute)
 
 
-def _terms_of_squares(node: Node) -> list[Value] | None:
-    """The operands that must be sums of squares for a node to be one. None if it is not, whatever they are."""
+def _terms_of_squares(node: Node, weights: list[Node]) -> list[Value] | None:
+    """The operands that must be sums of squares for a node to be one. None if it is not, whatever they are.
+
+    A factor that has a gradient is added to `weights`: the slope of sqrt(w * d**2) at w = 0 is infinite.
+    """
     if squared_in(node) is not None or node.op is matmul and _is_gram(*node.operands):
         return []
     if is_made_by(node, maximum) and any(equals(x, 0, node) for x in node.operands):
@@ -37,9 +42,8 @@ def _terms_of_squares(node: Node) -> list[Value] | None:
         if node.op is divide or not (isinstance(right, Node) and right.requires_grad):
             return [left]
         factor, terms = (left, [right]) if squared_in(left) is None else (right, [])
-        is_zero_factor = isinstance(factor, Node) and factor.requires_grad and not factor.value.all()
-        if is_zero_factor and squared_in(factor) is None:
-            return None  # The slope of sqrt(w * d**2) at w = 0 is infinite.
+        if isinstance(factor, Node) and factor.requires_grad and squared_in(factor) is None:
+            weights.append(factor)
         return terms
     return None
 
@@ -53,21 +57,27 @@ def _is_gram(left: Value, right: Value) -> bool:
     return is_entrywise and is_in_order and orders[0] == orders[1] and is_same(x, y)
 
 
-def is_sum_of_squares(x: Value) -> bool:
+def is_sum_of_squares(host: Host, x: Value) -> bool:
     pending, seen = [x], set()
+    weights: list[Node] = []
     while pending:
         node = pending.pop()
-        terms = _terms_of_squares(node) if isinstance(node, Node) else None
+        terms = _terms_of_squares(node, weights) if isinstance(node, Node) else None
         if terms is None:
             return False
         seen.add(node)
         pending += [term for term in terms if not (isinstance(term, Node) and term in seen)]
+    tiniest = [float(np.finfo(weight.value.dtype).smallest_subnormal) for weight in weights]
+    if not all(host.is_within(weight, low, math.inf) for weight, low in zip(weights, tiniest)):
+        return False
+    for weight, low in zip(weights, tiniest):
+        host.assume_within(weight, low, math.inf, False)
     return True
 
 
 def norm_as_typed(host: Host, x: Value) -> Route | None:
     if not isinstance(x, Node) or not x.requires_grad or x.value.dtype not in RANGES:
         return None
-    if host.may_leave(x, RANGES[x.value.dtype].low, math.inf) and is_sum_of_squares(x):
+    if host.may_leave(x, RANGES[x.value.dtype].low, math.inf) and is_sum_of_squares(host, x):
         return Route(host.literal(root_of_squares, (x,)), (), is_identity=False)
     return None

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...core.node import Node
 from ...core.op import Op, Value
-from ...ops.arithmetic import add, divide, multiply, power, subtract
+from ...ops.arithmetic import add, divide, multiply, power, square, subtract
 from ...ops.copies import astype
 from ...ops.elementary import LN2, LN10, cbrt, exp, log, log1p, log2, log10, sqrt
 from ...ops.logarithms import SignedLog, exponent_of
@@ -52,16 +52,25 @@ def _magnified(x: Node) -> Limit:
     return Limit(x, limits.cancelled if CANCELLED.of(x) else limits.low, limits.high)
 
 
-def _limits(op: Op, operands: Sequence[Value], marks: Container[object]) -> list[Limit]:
+def _has_signed_log(x: Node) -> bool:
+    return bool(x.parents and as_identified(x).op.signed_log)
+
+
+def _may_have_underflowed(x: Value) -> bool:
+    """Whether it is a product or a power that has no mark. The limits of a marked one are set already."""
+    return _is_real(x) and x.op in (*_PRODUCTS, divide, power, square) and _has_signed_log(x) and not EXTREME.of(x)
+
+
+def _limits(host: Host, op: Op, operands: Sequence[Value], marks: Container[object]) -> list[Limit]:
     """What must hold of an op's operands for its literal result, and its gradient, to be right."""
     real = [x for x in operands if _is_real(x)]
-    if not any(x.parents and as_identified(x).op.signed_log for x in real):
+    if not any(map(_has_signed_log, real)):
         return []  # There is no other way to know their values.
     first, limits = operands[0], RANGES[dtype_of(real[0])]
     if op in _LOG_OF_BASE:
         return [_magnified(first)]
     if _is_real(first) and _is_magnifying_power(op, operands):
-        return [_magnified(first)._replace(may_be_zero=is_sum_of_squares(first))]
+        return [_magnified(first)._replace(may_be_zero=is_sum_of_squares(host, first))]
     if op is divide:
         found = [_magnified(operands[1])] if _is_real(operands[1]) else []
         if _is_real(first) and EXTREME.of(first):
@@ -74,6 +83,9 @@ def _limits(op: Op, operands: Sequence[Value], marks: Container[object]) -> list
         for x, other in zip(factors, reversed(factors)):
             if _is_real(x) and (EXTREME.of(x) or CANCELLED.of(x)):
                 found += _beside(x, other, 0, large)
+            if _is_real(x) and EXTREME.of(x) and _may_have_underflowed(other):
+                is_huge = not host.is_within(x, 0, limits.large)
+                found.append(Limit(other, limits.low, math.inf, False) if is_huge else Limit(x, 0, limits.large))
         return found
     if EXTREME in marks and op in _SUMS:
         return [Limit(x, 0, limits.largest) for x in real if EXTREME.of(x)]
@@ -137,7 +149,7 @@ def rescued(host: Host, op: Op, operands: Sequence[Value], marks: Container[obje
     if op is log1p and any(mark in marks for mark in (WATCHED, EXTREME)):
         total = host.node_for(add, (1, operands[0]))
         inner, magnified = log, [total]
-    limits = _limits(inner, magnified, marks)
+    limits = _limits(host, inner, magnified, marks)
     is_safe = all(host.is_within(x, low, high) for x, low, high, _ in limits)
     if is_safe or not _gains(host, magnified if inner in _LOG_OF_BASE else magnified[op.takes_logs]):
         _assume(host, limits)
