@@ -7,8 +7,8 @@ import warnings
 import mpmath
 import numpy as np
 import pytest
-from helpers import assert_close
 import scipy.special as sp
+from helpers import assert_close
 
 import minigrad as mg
 from minigrad.core.node import clock

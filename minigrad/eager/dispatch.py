@@ -42,7 +42,7 @@ def call_ufunc(self: Handle, ufunc: np.ufunc, method: str, *inputs: Value, **key
             return result
     if len(inputs) == 2 and method == "__call__" and not keywords and ufunc in _OPERATORS:
         left, right = inputs
-        if type(left) is np.ndarray:  # This is how `array * tensor` arrives.
+        if type(left) is np.ndarray or type(left) is np.float64:  # This is how `array * tensor` arrives.
             return getattr(right, _OPERATORS[ufunc])(left)
     implementation = NUMPY.get(ufunc)
     if type(implementation) is Op and method == "__call__" and not keywords:
