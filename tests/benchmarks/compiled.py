@@ -5,12 +5,14 @@ minigrad gets the textbook's loss; each peer gets the best form of it.
 
 from functools import partial
 
+import gradbench
 import harness
 import libraries
 import models
 import numpy as np
+import science
 
-ROWS = models.CORE | {
+REGRESSIONS = models.CORE | {
     "Poisson 50,000×12": lambda: models.poisson(50_000, 12),
     "Curve fit, 300 points": lambda: models.curve_fit(300),
     "Curve fit, 500,000 points": lambda: models.curve_fit(500_000),
@@ -18,6 +20,12 @@ ROWS = models.CORE | {
     "Recurrent, 30 steps of 8×16": lambda: models.recurrent(30, 8, 16),
     "Network 2-8-2, batch 16": lambda: models.network(16, 2, 8, 2, float),
     "Adam step, 64-32-10, batch 32": lambda: models.network(32, 64, 32, 10, float, "adam"),
+}
+GROUPS = {
+    "Regressions and networks": REGRESSIONS,
+    "Other array programs": science.ARRAYS,
+    "Loops": science.LONG_LOOPS,
+    "GradBench": gradbench.ROWS,
 }
 
 
@@ -53,7 +61,7 @@ def minigrad(backend, model):
             return loss
 
         return partial(mg.jit(step, backend), *model.data)
-    both = mg.value_and_grad(partial(model.loss, mg), tuple(range(len(model.params))))
+    both = mg.value_and_grad(partial(model.loss, libraries.minigrad()), tuple(range(len(model.params))))
     return partial(mg.jit(both, backend), *model.params, *model.data)
 
 
@@ -115,6 +123,9 @@ def pytensor_function(model):
 
 
 def by_hand(model):
+    if model.by_hand is None:
+        return None
+
     def step(params, means, squares, t):
         loss, grads = model.by_hand(*params, *model.data)
         return loss, (*adam(params, grads, means, squares, t, np.sqrt), t + 1)
@@ -129,4 +140,4 @@ def by_hand(model):
 if __name__ == "__main__":
     peers = {"JAX": jax_jit, "torch.compile": torch_compile, "PyTensor": pytensor_function, "By hand": by_hand}
     ours = {"jit, Numba": partial(minigrad, "numba"), "jit, NumPy": partial(minigrad, "numpy")}
-    harness.main({"Row": ROWS}, ours | peers, {"jit, Numba": peers, "jit, NumPy": ["By hand"]})
+    harness.main(GROUPS, ours | peers, {"jit, Numba": peers, "jit, NumPy": ["By hand"]})

@@ -2,13 +2,19 @@
 
 from types import SimpleNamespace
 
-_COMMON = "exp log sum mean tanh sqrt stack swapaxes diag amin"
+_COMMON = "exp log sum mean tanh sqrt sin cos stack concatenate swapaxes diag amin"
+
+
+def _python_loop(advance, state, *sequences):
+    for t in range(len(sequences[0])):
+        state = advance(state, *[sequence[t] for sequence in sequences])
+    return state
 
 
 def _names(module, **own):
     names = {name: getattr(module, name, None) for name in _COMMON.split()}
     names |= {name: getattr(module.linalg, name, None) for name in ("cholesky", "solve", "slogdet")}
-    return SimpleNamespace(**names | own)
+    return SimpleNamespace(**names | {"scan": _python_loop, "solve_lower": names["solve"]} | own)
 
 
 def minigrad():
@@ -28,6 +34,7 @@ def torch():
         sigmoid=torch.sigmoid,
         relu=torch.relu,
         logsumexp=torch.logsumexp,
+        solve_lower=lambda L, y: torch.linalg.solve_triangular(L, y[:, None], upper=False),
         softplus=torch.nn.functional.softplus,
         softmax=lambda z: torch.softmax(z, -1),
         log_softmax=lambda z: torch.log_softmax(z, -1),
@@ -57,14 +64,41 @@ def jax():
     import jax
 
     jax.config.update("jax_enable_x64", True)
+
+    def scan(advance, state, *sequences):
+        return jax.lax.scan(lambda state, items: (advance(state, *items), None), state, sequences)[0]
+
+    own = ("sigmoid", "relu", "softplus", "softmax", "log_softmax", "logsumexp")
     return _names(
-        jax.numpy, **{n: getattr(jax.nn, n) for n in ("sigmoid", "relu", "softplus", "softmax", "log_softmax")}
+        jax.numpy,
+        scan=scan,
+        solve_lower=lambda L, y: jax.scipy.linalg.solve_triangular(L, y, lower=True),
+        **{name: getattr(jax.nn, name) for name in own},
     )
 
 
 def pytensor():
+    import pytensor
     import pytensor.tensor as pt
 
+    def scan(advance, state, *sequences):
+        def step(*args):
+            return list(advance(args[len(sequences) :], *args[: len(sequences)]))
+
+        first = [pt.as_tensor(x, dtype="float64") if isinstance(x, float) else x for x in state]
+        states = pytensor.scan(step, sequences=list(sequences), outputs_info=first, return_updates=False)
+        return [history[-1] for history in (states if len(state) > 1 else [states])]
+
     return _names(
-        pt, softplus=pt.softplus, relu=lambda z: pt.maximum(z, 0), log_softmax=lambda z: pt.special.log_softmax(z, -1)
+        pt,
+        scan=scan,
+        sigmoid=pt.sigmoid,
+        softplus=pt.softplus,
+        relu=lambda z: pt.maximum(z, 0),
+        softmax=lambda z: pt.special.softmax(z, -1),
+        log_softmax=lambda z: pt.special.log_softmax(z, -1),
+        logsumexp=pt.logsumexp,
+        amin=pt.min,
+        solve=lambda A, b: pt.linalg.solve(A, b, b_ndim=b.ndim),
+        solve_lower=lambda L, y: pt.linalg.solve_triangular(L, y, lower=True),
     )
