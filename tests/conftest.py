@@ -4,13 +4,18 @@ import pytest
 from hypothesis import Phase, settings
 
 import minigrad as mg
-from minigrad.compiler import entry
+from minigrad.compiler import Compiled
 
 os.environ["MPLBACKEND"] = "Agg"
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, phases=[Phase.generate], report_multiple_bugs=False
 )
 settings.load_profile("seeded")
+
+
+def fail_if_eager_mode_succeeds(self, args, keywords, refusal):
+    self.uncompiled(*args, **keywords)
+    pytest.fail("the compiled code gave up")
 
 
 @pytest.fixture(params=["eager", "numpy", "numba"])
@@ -21,5 +26,5 @@ def run(request, monkeypatch):
     test is marked `non_finite`: those cases are meant to take that way.
     """
     if not request.node.get_closest_marker("non_finite"):
-        monkeypatch.setattr(entry, "EAGER", "the compiled code gave up")
+        monkeypatch.setattr(Compiled, "_after_fault", fail_if_eager_mode_succeeds)
     return (lambda f: f) if request.param == "eager" else lambda f: mg.jit(f, request.param)

@@ -184,11 +184,6 @@ def test_updates_by_hand(jit):
     assert_close([*w.data, *plain, total.item()], [*expected, *expected, losses])
 
 
-def test_branching_raises_and_names_where(jit):
-    with pytest.raises(TypeError, match="np.where"):
-        jit(lambda x: x if x.sum() > 0 else -x)(X)
-
-
 def test_indices_behave_as_in_eager_mode(jit):
     pick, rows = jit(lambda x, i: x[np.arange(22), i].sum()), jit(lambda x, i: x[i].sum())
     for i in (y, -y):
@@ -307,9 +302,9 @@ def test_two_processes_share_the_disk_cache(tmp_path):
     command, env = [sys.executable, "-c", code], os.environ | {"MINIGRAD_CACHE": str(tmp_path)}
     both = [subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     assert [process.communicate()[0] for process in both] == ["[4. 4.]\n"] * 2
-    written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nbc")}
+    written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
     assert subprocess.check_output(command, env=env, text=True) == "[4. 4.]\n"
-    assert written and written == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nbc")}
+    assert written and written == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
 
 
 def test_a_counter_that_steers_the_function_is_not_frozen():

@@ -1,9 +1,11 @@
 import mpmath
-import numba
 import numpy as np
 import pytest
 
-from minigrad.compiler import vector_math
+import minigrad as mg
+from minigrad.compiler.program import program_for
+from minigrad.core.op import OPS
+from minigrad.graph.expression import Step
 
 rng = np.random.default_rng(0)
 SIGNED = np.concatenate(
@@ -30,11 +32,21 @@ SPECIAL = np.array([0, -0.0, -1, -2, np.inf, -np.inf, np.nan, 710, -746, 1e308, 
         ("log1p", np.append(POSITIVE, SIGNED[SIGNED > -1])),
     ],
 )
-def test_within_two_ulp(name, points):
-    scalar = getattr(vector_math, name)
-    f = numba.njit(lambda xs: [scalar(x) for x in xs])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_within_two_ulp(name, points, dtype):
+    f = mg.jit(getattr(np, name), "numba")
+    with np.errstate(all="ignore"):
+        points = points.astype(dtype)
+        points = points[np.isfinite(getattr(np, name)(points))]
     with mpmath.workdps(40):
         exact = [getattr(mpmath, name)(x) for x in points.tolist()]
-        assert max(abs(a - e) / np.spacing(abs(float(e))) for a, e in zip(f(points), exact)) <= 2
+        assert max(abs(float(a) - e) / float(np.spacing(abs(dtype(e)))) for a, e in zip(f(points), exact)) <= 2
+    assert "native" in f.source
+
+
+@pytest.mark.parametrize("name", ["exp", "expm1", "tanh", "log", "log1p"])
+def test_special_values(name):
+    x = Step.input(SPECIAL.shape, SPECIAL.dtype)
+    compute = program_for([x], [Step(OPS[name], (x,), x.shape, x.dtype)], native=True).compute
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(f(SPECIAL), getattr(np, name)(SPECIAL), rtol=5e-16)
+        np.testing.assert_allclose(compute(SPECIAL)[0], getattr(np, name)(SPECIAL), rtol=5e-16)

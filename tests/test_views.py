@@ -361,7 +361,8 @@ def test_a_compiled_function_follows_views_that_it_is_given():
         data[...] = 2 * data
         return part.sum()
 
-    assert [double_and_sum(x).item() for x in (mg.tensor(np.ones(3)), tail, tail)] == [3, 32, 64]
+    with pytest.warns(RuntimeWarning, match="another name"):
+        assert [double_and_sum(x).item() for x in (mg.tensor(np.ones(3)), tail, tail)] == [3, 32, 64]
 
 
 def test_a_compiled_function_knows_which_large_reshapes_are_views(run):

@@ -49,13 +49,14 @@ class _Journal:
 class Shadow(Parameter):
     """Stands in for a parameter while tracing. It has the real one's ledger, and a traced gradient."""
 
-    def __init__(self, real: Parameter, grad: Value, entries: list[Entry]) -> None:
+    def __init__(self, real: Parameter, grad: Value, first_state: tuple[object, ...], entries: list[Entry]) -> None:
         super().__init__(real.name)
         self.real, self.ledger, self.is_frozen = real, real.ledger, real.is_frozen
         self.journal = cast(Ledger, _Journal(self, entries))
         self.grad = self.first_grad = grad
+        self.real_grad = real.grad
         self.first_node = None if grad is None else grad._node
-        self.first_state = state_of(real)
+        self.first_state = first_state
         self.starts_fresh = real.grad is None or real.ledger.spent_at > 0
         self.starts_zeroed = real.ledger.is_zeroed and not real.ledger.spent_at
         self.reliance: Reliance | None = None

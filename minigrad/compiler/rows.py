@@ -2,25 +2,25 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..core.op import Op, Shape, Value
+from ..core.op import Function, Op, Shape, Value
 from ..graph.axes import Split, split_along
-from ..graph.expression import SCATTER_ALL, Step
+from ..graph.expression import PROBES, SCATTER_ALL, Step
 from ..ops.axes import REDUCED
+from ..ops.indexing import scatter, spelled_out
 from ..ops.products import matmul
 from ..ops.reductions import summed
 from ..ops.threads import for_each, one_blas_thread
-from .plan import PROBES
 
 MIN_BYTES = 3 << 20  # A plan that touches less runs whole.
 _CHUNK_BYTES = 2 << 20  # The least that is worth handing to a thread.
 _MAX_PASSES = 4
+_WIDE_ROW = 1 << 14  # Up to this many bytes in a row, a block has enough rows to fill the lanes.
 SUMMED = REDUCED  # In place of a row axis: the step adds up over the rows.
 SCATTERED = -2  # ...or adds its rows into shifted places of one array.
 ROWS = Op("rows", lambda x, axis: x)  # The current block of a whole value.
@@ -42,14 +42,17 @@ def _fit(step: Step, count: int, axes: dict[Step, int]) -> Split | None:
     """How to compute a step block by block, given the row axes of the steps before it."""
     given = [axes[arg] if type(arg) is Step and axes.get(arg, -1) >= 0 else None for arg in step.args]
     if step.op is SCATTER_ALL:
+        takes_all_rows = all(spelled_out(key, len(step.shape))[0] == slice(None) for key in step.args[1])
+        if takes_all_rows and step.shape[0] == count and all(axis in (None, 0) for axis in given):
+            return Split(0, [None, None, *[0] * len(step.operands)])
         shifts: Any = [_shift(key, step.shape, count) for key in step.args[1]]
         is_close = None not in shifts and max(shifts) - min(shifts) <= min(64, count // 256)
         fits = is_close and all(axis in (None, 0) for axis in given)
         return Split(SCATTERED, [None, None, *[0] * len(shifts)]) if fits else None
-    if step.op.views and given[0] is None:
+    if step.op.views and len(step.operands) == 1 and given[0] is None:
         return None  # A view of a whole value costs nothing as it is.
     split = split_along(step, count, given)
-    if split is not None and split.axis == SUMMED and step.op not in (summed, matmul, *PROBES):
+    if split is not None and split.axis == SUMMED and step.op not in (summed, matmul, scatter, *PROBES):
         return None
     return split
 
@@ -93,12 +96,9 @@ def _job(count: int, sinks: list[Step], fits: dict[Step, Split], order: list[Ste
     fixed = max((x.size * x.dtype.itemsize for x in shared), default=0)
     if fixed * 16 > job.bytes:
         return None
-    rows = max(block_bytes * count // max(job.bytes, 1), 2 * fixed * count // max(job.bytes, 1), 4)
-    rows = (
-        max(rows, 32)
-        if any(s.op is matmul and len(s.args[0].shape) == len(s.args[1].shape) == 2 for s in members)
-        else rows
-    )
+    row_bytes = max(job.bytes // count, 1)
+    fewest = 32 if row_bytes <= _WIDE_ROW else 4 if count >= 64 else 1
+    rows = max(block_bytes // row_bytes, 2 * fixed // row_bytes, fewest)
     job.rows = Block(min(rows - rows % 32 or rows, count))
 
     def blocked(shape: Shape, axis: int) -> Shape:
@@ -111,7 +111,9 @@ def _job(count: int, sinks: list[Step], fits: dict[Step, Split], order: list[Ste
             if axis is not None and arg not in members and (arg, axis) not in made:
                 made[arg, axis] = Step(ROWS, (arg, axis), blocked(arg.shape, axis), arg.dtype)
             args.append(arg if axis is None else made[arg] if arg in members else made[arg, axis])
-        made[step] = Step(step.op, tuple(args), blocked(step.shape, fits[step].axis), step.dtype)
+        if fits[step].axis == SCATTERED:
+            args[1] = tuple((slice(shift, None),) for shift in job.shifts(step))
+        made[step] = Step(step.op, tuple(args), blocked(step.shape, fits[step].axis), step.dtype, step.exact)
     job.steps, job.sinks = list(made.values()), {step: (made[step], fits[step].axis) for step in sinks}
     return job
 
@@ -163,7 +165,7 @@ def stages(steps: list[Step], wanted: set[Step], block_bytes: int) -> list[Stage
     for x in {x for step in steps if not step.is_view for x in (step, *map(_source, step.operands))}:
         for n in set(x.shape):
             weight[n] += x.size * x.dtype.itemsize
-    counts = [n for n, size in weight.most_common(4) if size >= MIN_BYTES and n >= 64]
+    counts = [n for n, size in weight.most_common(4) if size >= MIN_BYTES and n >= 4]
     traffic, best = min(
         (_split(steps, wanted, n, block_bytes) for n in counts), key=lambda pair: pair[0], default=(math.inf, [])
     )
@@ -180,46 +182,45 @@ def stages(steps: list[Step], wanted: set[Step], block_bytes: int) -> list[Stage
     return found
 
 
-def runner(job: Job, block: Callable[..., Any]) -> Callable[..., list[Value]]:
-    """A function from a job's inputs to its whole results. `block(start, stop, fresh, arrays)` does some rows.
+class Runner:
+    """A function from a job's inputs to its whole results. `block(*results, *inputs, start, stop, fresh)` does rows.
 
     The rows are cut into chunks that do not depend on the machine, and their sums are added in order, so a call
     gives the same bits however the threads run. Where rows add into their neighbours' places, the chunks leave a
     gap between them, which is done afterwards. A fresh block first clears the places that it is the first to reach.
     """
-    kinds = [(whole, axis) for whole, (_, axis) in job.sinks.items()]
-    shifts = {i: job.shifts(whole) for i, (whole, axis) in enumerate(kinds) if axis == SCATTERED}
-    gap = max((max(s) - min(s) for s in shifts.values()), default=0)
-    partial = sum(whole.size * whole.dtype.itemsize for whole, axis in kinds if axis == SUMMED)
-    chunks = max(min(job.bytes // max(_CHUNK_BYTES, 32 * partial), job.count // job.rows, 4 if gap else 32), 1)
-    chunks -= chunks % 2 * (chunks > 1)
-    cuts = [job.count * i // chunks for i in range(chunks + 1)]
-    products = [step for step in job.steps if step.op is matmul]
-    limits_blas = chunks > 1 and any(
-        step.args[0].size * max(step.shape[1:] or [1]) >= 1 << 18 or step.args[1].size >= 1 << 18 for step in products
-    )
 
-    def run(*inputs: Value) -> list[Value]:
+    def __init__(self, job: Job, block: Function, uses_blas: bool) -> None:
+        self.block, self.count = block, job.count
+        self.results = [(whole.shape, whole.dtype, axis == SUMMED) for whole, (_, axis) in job.sinks.items()]
+        self.shifts = {i: job.shifts(x) for i, (x, (_, axis)) in enumerate(job.sinks.items()) if axis == SCATTERED}
+        self.gap = max((max(shifts) - min(shifts) for shifts in self.shifts.values()), default=0)
+        sums = sum(math.prod(shape) * dtype.itemsize for shape, dtype, is_summed in self.results if is_summed)
+        blocks = -(-job.count // job.rows)
+        chunks = max(min(job.bytes // max(_CHUNK_BYTES, 32 * sums), job.count // job.rows, 4 if self.gap else 32), 1)
+        self.chunks = chunks if chunks == 1 else chunks - chunks % 2
+        self.cuts = [min(blocks * i // self.chunks * job.rows, job.count) for i in range(self.chunks + 1)]
+        self.limits_blas = uses_blas and self.chunks > 1 and any(step.op is matmul for step in job.steps)
+
+    def __call__(self, *inputs: Value) -> list[Value]:
+        chunks, cuts, gap = self.chunks, self.cuts, self.gap
         outs = [
-            np.zeros((chunks, *w.shape), w.dtype) if axis == SUMMED else np.empty(w.shape, w.dtype) for w, axis in kinds
+            np.zeros((chunks, *shape), dtype) if is_summed else np.empty(shape, dtype)
+            for shape, dtype, is_summed in self.results
         ]
-        for i, s in shifts.items():
-            outs[i][: max(s)] = outs[i][job.count + max(s) :] = 0
+        for i, shifts in self.shifts.items():
+            outs[i][: max(shifts)] = outs[i][self.count + max(shifts) :] = 0
             for cut in cuts[1:-1]:
-                outs[i][cut - gap + min(s) : cut + max(s)] = 0
+                outs[i][cut - gap + min(shifts) : cut + max(shifts)] = 0
 
-        def some(chunk: int, start: int, stop: int, fresh: bool) -> None:
-            block(
-                start,
-                stop,
-                fresh,
-                (*inputs, *[out[chunk, ...] if axis == SUMMED else out for out, (_, axis) in zip(outs, kinds)]),
-            )
+        def some(chunk: int, start: int, stop: int, is_fresh: bool) -> None:
+            own = [out[chunk, ...] if is_summed else out for out, (_, _, is_summed) in zip(outs, self.results)]
+            self.block(*own, *inputs, start, stop, is_fresh)
 
-        with one_blas_thread() if limits_blas else nullcontext():
-            for_each(lambda i: some(i, cuts[i], cuts[i + 1] - gap * (i + 1 < chunks), True), chunks)
+        with one_blas_thread() if self.limits_blas else nullcontext():
+            for_each(lambda i: some(i, cuts[i], cuts[i + 1] - (gap if i + 1 < chunks else 0), True), chunks)
         for cut in cuts[1:-1] if gap else ():
             some(0, cut - gap, cut, False)
-        return [np.add.reduce(out, 0, out.dtype) if axis == SUMMED else out for out, (_, axis) in zip(outs, kinds)]
-
-    return run
+        return [
+            np.add.reduce(out, 0, dtype) if is_summed else out for out, (_, dtype, is_summed) in zip(outs, self.results)
+        ]

@@ -20,6 +20,10 @@ class Source:
             return repr(thing)
         if type(thing) is tuple and all(type(item) is int for item in thing):
             return repr(thing)
+        return self.variable(thing, prefix)
+
+    def variable(self, thing: Any, prefix: str = "k") -> str:
+        """A name for this very object."""
         if id(thing) not in self._names:
             self._names[id(thing)] = f"{prefix}{len(self.namespace)}"
             self.namespace[self._names[id(thing)]] = thing

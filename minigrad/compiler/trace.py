@@ -1,53 +1,44 @@
 """Tracing a function: its tensors are stood in for, so that nothing real changes and no large array is computed."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..core.node import LEAF, Node, clock
-from ..core.op import Function, Op, Value
+from ..core.node import Node, clock
+from ..core.op import Function, Op, Shape, Value
 from ..eager.ancestry import ancestors
-from ..eager.handle import Handle, View
-from ..eager.interpreter import RECORDING
-from ..eager.parameters import parameter_of
+from ..eager.handle import Handle, View, is_array
+from ..eager.interpreter import RECORDING, Whole
+from ..eager.parameters import Parameter, parameter_of
 from ..eager.routes import computed, computed_parents
 from ..eager.sites import is_inside_an_op
+from ..eager.stable.marks import MAY_BE_ONE
+from ..eager.stable.ranges import is_within
 from ..eager.tensor import Tensor, wrap
 from ..eager.views import is_view_of_parameter, steps_of
 from ..graph.axes import infer
-from ..graph.expression import Step, stand_in
-from ..graph.rewriting import Builder
+from ..graph.expression import stand_in
 from ..graph.tracing import Tracer
 from ..ops.arithmetic import add, divide, multiply, negative, power, subtract
 from ..ops.copies import astype, detach, identity
-from ..ops.indexing import gather
-from ..ops.selection import absolute, gate
-from .gradients import Entry, Shadow
-from .plan import guard
+from ..ops.discrete import equal, greater_equal, less, logical_and
+from ..ops.indexing import ARRAY, gather, overwrite, scatter
+from ..ops.linalg import inv, lower_root, solved
+from ..ops.selection import absolute, choose, gate
+from ..ops.shapes import reshaped
+from .errors import NeedsRealValue, NeedsValues, Untraceable
+from .gradients import Entry, Shadow, state_of
 
 _COMPUTED = 20_000  # Entries up to which a traced value is really computed.
+_COMPUTED_PIECEWISE = 1024  # ...if a loop may make one of that size for each of its entries.
 _PYTHON_OPERATORS = {add, subtract, multiply, divide, power, negative, absolute, detach}
+_SHAPED_BY_DATA = ("nonzero", "flatnonzero", "argwhere")
+_MAY_RAISE = (inv, solved, lower_root)
 INPUT = Op("input", lambda: None)  # A leaf whose value will be another at the next call.
-
-
-class NeedsValues(BaseException):
-    """A write may or may not reach a reshaped tensor: that depends on a layout in memory, which a stand-in lacks."""
-
-
-class Untraceable(Exception):
-    """The function can only run eagerly. The message says why."""
-
-
-class TracedValueError(TypeError):
-    """Python needed the value of something that changes from call to call."""
-
-
-class TracedBranchError(TracedValueError):
-    pass
 
 
 @dataclass(eq=False)
@@ -60,7 +51,7 @@ class Input:
     generator: np.random.Generator | None = None
 
 
-def _is_discrete(node: Node) -> bool:
+def is_discrete(node: Node) -> bool:
     if node.op is astype:
         return bool(node.value.dtype.kind != "f")
     return bool(node.parents) and not node.op.rules and node.op is not detach
@@ -80,18 +71,36 @@ class Trace(Tracer):
         self.held: dict[Handle, Node] = {}  # The tensors that existed before, and the input that each began as.
         self.now: dict[Handle, Node] = {}
         self.shadows: dict[Handle, Shadow] = {}
-        self.conditions: list[Node] = []
+        self.conditions: list[Node] = []  # If one is not true everywhere, eager mode raises.
+        self.may_raise: list[Node] = []
+        self.branches: list[tuple[Node, bool]] = []  # Each condition that Python looked at, and what it was.
         self.ranges: dict[Node, tuple[float, float, bool]] = {}  # The sizes between which a stable form is not needed.
+        self.errors: list[Exception] = []  # Those that ops raised.
         self.entries: list[Entry] = []  # In the ledgers of gradients.
         self.effects: list[Callable[[], object]] = []
         self.number_inputs: set[Node] = set()
         self.zero_dimensional: set[Node] = set()
-        self.arrays: set[Node] = set()  # The values that would be plain arrays in an eager call.
+        self._plain: dict[Node, bool] = {}  # Whether a value would be no tensor in an eager call.
+        self._serials: list[int] = []
+        self._first_states: dict[Parameter, tuple[object, ...]] = {}
         self._varies: dict[Node, bool] = {}
         self._numbers: dict[Node, bool] = {}  # Python floats, which adapt to float32 as arrays do not.
         self._views: dict[tuple[View, Node], Node] = {}
         self._uncomputed: list[Op] = []
         self._unknown_layouts: list[Handle] = []
+
+    @property
+    def has_skipped(self) -> bool:
+        """Whether some values were not computed."""
+        return bool(self._uncomputed)
+
+    def expect(self, tensors: Collection[Handle]) -> None:
+        """Tensors from outside get their inputs when they are first used, but must be as they were before the call."""
+        for handle in tensors:
+            self._serials += [clock(), clock()]  # One for the tensor that it may be a view of.
+            parameter = parameter_of((handle._view.base if handle._view else handle)._node)
+            if parameter is not None:
+                self._first_states[parameter] = state_of(parameter)
 
     def input(self, value: Value, shadow: Shadow | None = None, **origin: Any) -> Node:
         is_float = type(value) is float
@@ -99,7 +108,9 @@ class Trace(Tracer):
             value = np.asarray(value)[()]
         node = Node(INPUT, (), (), value, shadow is not None and not shadow.is_frozen)
         node.parameter = shadow
-        self._numbers[node] = is_float
+        self._numbers[node], self._varies[node] = is_float, True
+        if not value.ndim and shadow is None:
+            MAY_BE_ONE.put(node, True)
         self.inputs[node] = Input(node, **origin)
         return node
 
@@ -107,29 +118,52 @@ class Trace(Tracer):
         """A tensor that stands for an array or a float."""
         handle = wrap(self.input(value, **origin))
         handle._is_array = isinstance(value, np.ndarray)
-        self.arrays.add(handle._node)
+        self._plain[handle._node] = True
         return handle
+
+    # What a node inherits
 
     def _inherited(self, known: dict[Node, bool], node: Node, rule: Callable[[Node], bool]) -> bool:
         if node not in known:
             for earlier in ancestors([node], lambda n: () if n in known else computed_parents(n)):
-                known[earlier] = known[earlier] if earlier in known else rule(earlier)
+                if earlier not in known:
+                    known[earlier] = rule(earlier)
         return known[node]
 
     def varies(self, node: Node) -> bool:
-        return self._inherited(
-            self._varies, node, lambda n: n in self.inputs or any(self._varies[p] for p in computed_parents(n) if p)
-        )
+        """Whether its value may be another at the next call."""
+        known = self._varies
+        if node in known:
+            return known[node]
+        for parent in node.parents:
+            if known.get(parent):  # type: ignore[arg-type]
+                known[node] = True
+                return True
+        return self._inherited(known, node, lambda n: any(known[p] for p in computed_parents(n) if p))
 
-    def _is_number(self, node: Node) -> bool:
+    def is_python_float(self, node: Node) -> bool:
         def rule(n: Node) -> bool:
             n = computed(n)
-            is_arithmetic = n.op in _PYTHON_OPERATORS
-            return is_arithmetic and all(
-                self._numbers[p] if p else type(a) in (int, float) for a, p in zip(n.args, n.parents)
-            )
+            are_numbers = (self._numbers[p] if p else type(a) in (int, float) for a, p in zip(n.args, n.parents))
+            return n.op in _PYTHON_OPERATORS and all(are_numbers)
 
         return not node.value.ndim and self._inherited(self._numbers, node, rule)
+
+    def is_plain(self, node: Node) -> bool:
+        def rule(n: Node) -> bool:
+            sources = [parent for parent in computed_parents(n) if parent]
+            is_from_plain = bool(sources) and all(self._plain[x] for x in sources) and not n.requires_grad
+            return is_from_plain or n.op is not astype and is_discrete(n)
+
+        return self._inherited(self._plain, node, rule)
+
+    def as_in_eager(self, x: Value) -> Value:
+        """Something of the type that `x` would have in an eager call."""
+        if type(x) is not Tensor or not self._is_local(x) or not self.is_plain(node := self.node_of(x)):
+            return x
+        if self.is_python_float(node):
+            return 0.0
+        return np.zeros((0,) * x.ndim, x.dtype) if is_array(x) else x.dtype.type(0)
 
     # The interpreter
 
@@ -149,12 +183,15 @@ class Trace(Tracer):
         if handle not in self.now:
             node = RECORDING.node_of(handle)
             real = parameter_of(node)
+            if not self._serials or real is not None and real not in self._first_states:
+                raise Untraceable("it uses a tensor that jit did not find among all that it can reach")
             if real is not None:
                 grad = None if real.grad is None else self.stand_in(real.grad)
-                self.shadows[handle] = Shadow(real, grad, self.entries)
+                self.shadows[handle] = Shadow(real, grad, self._first_states[real], self.entries)
             elif node.requires_grad:
                 raise Untraceable("it uses a tensor that was computed from parameters outside it")
             self.held[handle] = self.now[handle] = self.input(node.value, self.shadows.get(handle))
+            self.held[handle].serial = self._serials.pop()
         return self.now[handle]
 
     def _view_of_parameter(self, view: View) -> Node:
@@ -185,27 +222,57 @@ class Trace(Tracer):
             self._unknown_layouts.append(handle)
 
     def node_for(self, op: Op, operands: Sequence[Value]) -> Node:
-        nodes = [x for x in operands if isinstance(x, Node)]
-        if op is gather and any(x.value.dtype == np.bool_ and self.varies(x) for x in nodes if x is not operands[0]):
-            raise Untraceable("the shape of x[mask] depends on the data (np.where keeps the shape)")
-        if op.name in ("nonzero", "flatnonzero", "argwhere"):
+        if op.kind == "elementwise":
+            if len(operands) > 1:
+                operands = self._with_numbers_adapted(operands)
+        elif op is gather or op is overwrite or op is scatter:
+            self._check_index(op, operands)
+        elif op.name in _SHAPED_BY_DATA:
             raise Untraceable(f"the shape of {op.name} depends on the data")
-        if op.kind == "elementwise" and len(operands) > 1:
-            operands = self._with_numbers_adapted(operands, [x for x in nodes if self._is_number(x)])
-        return super().node_for(op, operands)
+        node = super().node_for(op, operands)
+        if (op in _MAY_RAISE or not op.is_builtin and op.rules) and self.is_stable and self.varies(node):
+            self.may_raise.append(node)
+        return node
 
-    def _with_numbers_adapted(self, operands: Sequence[Value], numbers: list[Node]) -> Sequence[Value]:
-        is_number = [any(x is number for number in numbers) for x in operands]
-        others = [x.value if isinstance(x, Node) else x for x, skip in zip(operands, is_number) if not skip]
-        dtype = np.result_type(*[x for x in others if hasattr(x, "dtype")], 1.0)
-        if dtype == np.float64:
+    def _check_index(self, op: Op, operands: Sequence[Value]) -> None:
+        """Native code does not raise for an index that is out of bounds, so that becomes a condition."""
+        key, *arrays = operands[1 if op is gather else 2 :]
+        shape = operands[1] if op is scatter else operands[0].shape
+        for axis, array in enumerate(arrays):
+            if not isinstance(array, Node) or not self.varies(array):
+                continue
+            if array.value.dtype == np.bool_:
+                if op is not overwrite:
+                    raise Untraceable("the shape of x[mask] depends on the data (np.where keeps the shape)")
+            elif key[: axis + 1] == (ARRAY,) * (axis + 1) and axis < len(shape) and self.is_stable:
+                index = wrap(self.literal(astype, (array, np.dtype(np.int64))))
+                self.holds(logical_and(greater_equal(index, -shape[axis]), less(index, shape[axis])))
+
+    def _with_numbers_adapted(self, operands: Sequence[Value]) -> Sequence[Value]:
+        """A stand-in for a Python float takes the type of a float32 that it meets."""
+        narrow = None
+        for x in operands:
+            dtype = x.value.dtype if isinstance(x, Node) else getattr(x, "dtype", None)
+            if isinstance(dtype, np.dtype) and dtype.char in "ef":
+                narrow = dtype
+        if narrow is None:
             return operands
-        return [
-            self.node_for(astype, (x, dtype)) if adapts and x.value.dtype.kind == "f" else x
-            for x, adapts in zip(operands, is_number)
-        ]
+        adapts = [isinstance(x, Node) and x.value.dtype.kind == "f" and self.is_python_float(x) for x in operands]
+        others = [x.value if isinstance(x, Node) else x for x, is_number in zip(operands, adapts) if not is_number]
+        dtype = np.result_type(*[x for x in others if hasattr(x, "dtype")], 1.0)
+        return [self.node_for(astype, (x, dtype)) if is_number else x for x, is_number in zip(operands, adapts)]
+
+    def computed(self, op: Op, operands: Sequence[Value]) -> Node:
+        try:
+            return super().computed(op, operands)
+        except Exception as error:
+            if any(self.varies(x) for x in operands if isinstance(x, Node)):
+                self.errors.append(error)
+            raise
 
     def evaluator(self, op: Op, operands: Sequence[Value], largest: int) -> Function | None:
+        if largest <= 64 and op.is_builtin and op is not scatter:
+            return None
         if op in (detach, identity) and largest > _COMPUTED and not self.computes_all:
             return partial(self._uncomputed_copy, op)
         may_stand_in = not (self.computes_all or op.views) and any(
@@ -219,30 +286,75 @@ class Trace(Tracer):
         return x
 
     def _evaluate(self, op: Op, may_stand_in: bool, *args: Value) -> Value:
-        sizes = sorted(getattr(arg, "size", 1) for arg in args)
-        if may_stand_in and math.prod(sizes[-2:]) > _COMPUTED:
-            found = infer(op, args)
-            if found and max(math.prod(found[0]), *sizes) > _COMPUTED:
+        if may_stand_in:
+            found = self._too_large(op, args)
+            if found is not None:
                 self._uncomputed.append(op)
                 return stand_in(*found)
         value = op.forward(*args)
         return value if hasattr(value, "shape") else np.asarray(value)[()]
 
-    def read(self, handle: Handle, to_branch: bool = False) -> Value:
+    def _too_large(self, op: Op, args: Sequence[Value]) -> tuple[Shape, np.dtype[np.generic]] | None:
+        """The shape and dtype of a result that is not worth computing."""
+        if op is scatter or op is overwrite:
+            shape = args[1] if op is scatter else args[0].shape
+            if math.prod(shape) <= _COMPUTED_PIECEWISE:
+                return None
+            if op is overwrite and len(args) == 3:
+                np.broadcast_to(args[1], np.broadcast_shapes(np.shape(args[1]), args[0][args[2]].shape))
+            return (shape, args[0].dtype) if len(args) == 3 or op is scatter else None
+        sizes = sorted(getattr(arg, "size", 1) for arg in args)
+        is_piecewise = op is add and not self.is_stable and self.has_skipped
+        limit = _COMPUTED_PIECEWISE if is_piecewise else _COMPUTED
+        found = infer(op, args) if math.prod(sizes[-2:]) > limit else None
+        return found if found and max(math.prod(found[0]), *sizes) > limit else None
+
+    # Values that Python looks at
+
+    def _value(self, node: Node) -> Value:
+        if self.has_skipped:
+            raise NeedsValues
+        return node.value
+
+    def read(self, handle: Handle) -> Value:
         node = self.node_of(handle)
         if not self.varies(node):
             return node.value
-        if node.value.size != 1:
-            raise Untraceable("it turns a traced tensor into a plain array")
         if is_inside_an_op():
-            raise Untraceable("the shape of a result depends on the data")
-        raise (TracedBranchError if to_branch else TracedValueError)(
-            "a compiled function cannot branch on, print or convert a value that changes from call to call; choose "
-            "with np.where(condition, a, b), and return what you want to look at"
-        )
+            raise NeedsRealValue("the shape of a result depends on the data", node)
+        if node.value.size != 1 or node.value.dtype.kind == "f":
+            raise NeedsRealValue(
+                "it prints or converts a value that changes from call to call (return that instead)", node
+            )
+        self.decide(handle, bool if node.value.dtype == np.bool_ else int)
+        return node.value
 
-    def show(self, handle: Handle, prefix: str) -> str:
-        return f"<traced, of shape {handle.shape}>"
+    def decide(self, handle: Handle, kind: type[Whole]) -> Whole:
+        """What follows is right only for calls in which the answer is the same."""
+        node = self.node_of(handle)
+        if not self.varies(node):
+            return super().decide(handle, kind)
+        answer = kind(self._value(node) if kind is bool else self._value(node).item())
+        host = self.on_arrays()
+        if node.value.ndim:
+            node = host.node_for(reshaped, (node, ()))
+        if node.value.dtype != np.dtype(kind):
+            node = host.node_for(astype, (node, np.dtype(kind)))
+        self.branches.append((node, bool(answer)) if kind is bool else (host.node_for(equal, (node, answer)), True))
+        return answer
+
+    def item(self, handle: Handle) -> Value:
+        """A float stays traced, so that it may be compared or returned."""
+        if handle.size != 1 or handle.dtype != np.float64 or not self.varies(self.node_of(handle)):
+            return super().item(handle)
+        result = self.number(reshaped(handle, ()))
+        result._is_array = False
+        self._plain[result._node] = True
+        return result
+
+    def check_hashable(self, handle: Handle) -> None:
+        if self._is_local(handle) and self.is_python_float(self.node_of(handle)):
+            raise NeedsRealValue("it looks up a number that changes from call to call", self.node_of(handle))
 
     def number(self, handle: Handle) -> Value:
         result = self.detached(handle)
@@ -257,7 +369,7 @@ class Trace(Tracer):
         result._is_array = keeps_array
         if keeps_array and not result.ndim:
             self.zero_dimensional.add(result._node)
-        self.arrays.add(result._node)
+        self._plain[result._node] = True
         return result
 
     def holds(self, condition: Value) -> bool:
@@ -271,12 +383,24 @@ class Trace(Tracer):
         return self.varies(node) or super().may_leave(node, low, high)
 
     def is_within(self, node: Node, low: float, high: float) -> bool:
-        return bool(self._uncomputed) and self.varies(node) or super().is_within(node, low, high)
+        return self.has_skipped and self.varies(node) or super().is_within(node, low, high)
 
     def assume_within(self, node: Node, low: float, high: float, or_zero: bool) -> None:
-        if self.varies(node):
-            earlier_low, earlier_high, was_zero_allowed = self.ranges.get(node, (low, high, or_zero))
-            self.ranges[node] = max(low, earlier_low), min(high, earlier_high), or_zero and was_zero_allowed
+        """A 0 or an infinity may be a true one or not. It is allowed only if the traced call has true ones."""
+        if not self.varies(node):
+            return
+        or_zero = or_zero and not self.has_skipped and not node.value.all()
+        if not self.has_skipped and not is_within(node.value, 0, high) and np.isinf(node.value).any():
+            host = self.on_arrays()
+            is_infinite = host.node_for(equal, (host.node_for(absolute, (node,)), math.inf))
+            is_as_traced = host.node_for(logical_and, (is_infinite, np.isinf(node.value)))
+            node = host.node_for(choose, (is_as_traced, 1.0, node))
+        earlier_low, earlier_high, was_zero_allowed = self.ranges.get(node, (low, high, True))
+        self.ranges[node] = (
+            max(low, earlier_low),
+            min(high, earlier_high),
+            (or_zero or not low) and (was_zero_allowed or not earlier_low),
+        )
 
     def after_rule(self, op: Op, g: Value, part: Value) -> Value:
         """An entry that was not selected stays at 0 through the elementwise rules, even where they give NaN."""
@@ -296,39 +420,3 @@ class Trace(Tracer):
 
     def afterwards(self, effect: Callable[[], object]) -> None:
         self.effects.append(effect)
-
-    # Afterwards
-
-    def plan(self, results: list[Node]) -> tuple[list[Step], dict[Node, Step]]:
-        """Steps for the results and then for the guard, and the step of each input."""
-        build, steps = Builder(), {}
-        graph = ancestors(results + self.conditions, computed_parents)
-        # Rounding that is harmless elsewhere can tip a comparison or a floor, so what feeds one is left as typed.
-        exact = set(ancestors(filter(_is_discrete, graph), computed_parents))
-        for node in graph:
-            value, form = node.value, computed(node)
-            if node in self.inputs:
-                steps[node] = step = Step(LEAF, (), value.shape, value.dtype)
-                if value.flags.aligned and not any(s % value.itemsize for s in value.strides):
-                    step.strides = tuple(s // value.itemsize for s in value.strides)
-            elif not form.parents:
-                steps[node] = build.constant(value)
-            else:
-                args = [
-                    steps[p] if p else build.constant(a) if isinstance(a, np.ndarray | np.generic) else a
-                    for a, p in zip(form.args, form.parents)
-                ]
-                steps[node] = build(form.op, *args, like=value, exact=node in exact)
-        build.conditions += [steps[node] for node in self.conditions]
-        found = build.fresh([steps[node] for node in results])
-        ranges = [(steps[node], *limits) for node, limits in self.ranges.items() if node in steps]
-        return [*found, guard(build, found, ranges)], {node: steps[node] for node in self.inputs if node in steps}
-
-    def plain_results(self, results: list[Node]) -> set[Node]:
-        plain = set(self.arrays)
-        for node in ancestors(results):
-            sources = [parent for parent in node.parents if parent]
-            is_from_plain = bool(sources) and plain.issuperset(sources) and not node.requires_grad
-            if is_from_plain or node.op is not astype and _is_discrete(node):
-                plain.add(node)
-        return plain

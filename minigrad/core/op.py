@@ -35,8 +35,8 @@ class Knowledge(TypedDict, total=False):
     axes: Function  # For any other kind, where its operands' axes go in the result.
     reads: bool  # False if the rules look only at the shapes of the arguments.
     views: bool  # Its result may share the memory of its first argument.
-    scalar: str  # Its code for one entry, in a native loop.
-    expansion: Function  # The same function, in simpler ops.
+    scalar: Function  # The same function in a native loop, on the compiler's `Lanes`.
+    expansion: Function  # The same function, in simpler ops. It may give None for some operands.
     symbol: str  # What a blackboard calls it.
     latex: str
 

@@ -49,7 +49,11 @@ class ArrayLike(Convertible):
     __array_ufunc__ = call_ufunc
     __array_function__ = call_function
     __pandas_priority__ = 5000  # A frame on the left of an operator hands over to the tensor.
-    __hash__ = object.__hash__
+
+    def __hash__(self) -> int:
+        if current.entered():
+            current.get().check_hashable(self)
+        return object.__hash__(self)
 
     # As a sequence
 

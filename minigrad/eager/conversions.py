@@ -49,7 +49,7 @@ class Convertible(Handle):
 
     def item(self) -> Value:
         """The value of a one-entry tensor, as a Python number."""
-        return current.get().read(self).item()
+        return current.get().item(self)
 
     @property
     def data(self) -> Array:
@@ -82,7 +82,7 @@ class Convertible(Handle):
     # These are constant between their jumps, so there is no gradient to lose.
 
     def __int__(self) -> int:
-        return int(self.item())
+        return current.get().decide(self, int)
 
     def __index__(self) -> int:
         if self.ndim or self.dtype.kind not in "iu":
@@ -90,12 +90,13 @@ class Convertible(Handle):
         return int(self)
 
     def __bool__(self) -> bool:
-        return bool(current.get().read(self, to_branch=True))
+        return current.get().decide(self, bool)
 
     def __round__(self, digits: int | None = None) -> Value:
-        return round(self.item(), digits)
+        return round(current.get().read(self).item(), digits)
 
     def __format__(self, spec: str) -> str:
         if not spec:
             return str(self)
-        return format(self.item() if self.size == 1 else current.get().read(self), spec)
+        value = current.get().read(self)
+        return format(value.item() if self.size == 1 else value, spec)

@@ -36,6 +36,7 @@ from .versions import Layout, Version, VersionedNode, dtype_of
 _BORROWED = {np.ndarray, Sparse}  # Data that its owner may change.
 _PAIRED = (add, subtract, multiply, divide)
 _AS_IT_IS = nullcontext()
+Whole = TypeVar("Whole", bool, int)
 AnyHandle = TypeVar("AnyHandle", bound=Handle)
 
 
@@ -235,12 +236,20 @@ class Eager(Interpreter):
         array = np.array(self.node_of(handle).value)
         return array if keeps_array else array[()]
 
-    def read(self, handle: Handle, to_branch: bool = False) -> Value:
+    def read(self, handle: Handle) -> Value:
         """A tensor's value, for Python to look at."""
         return self.node_of(handle).value
 
-    def show(self, handle: Handle, prefix: str) -> str:
-        return np.array2string(np.asarray(self.read(handle)), separator=", ", prefix=prefix)
+    def decide(self, handle: Handle, kind: type[Whole]) -> Whole:
+        """`bool(handle)` or `int(handle)`."""
+        value = self.node_of(handle).value
+        return kind(value if kind is bool else value.item())
+
+    def item(self, handle: Handle) -> Value:
+        return self.read(handle).item()
+
+    def check_hashable(self, handle: Handle) -> None:
+        """A tensor is about to be used as a key."""
 
     def holds(self, condition: Value) -> bool:
         """Whether a condition is true everywhere."""

@@ -7,6 +7,7 @@ from typing import Protocol
 from ..core.node import Node, leaf
 from ..core.op import Value
 from ..ops.axes import REDUCED, flow_of
+from ..ops.joining import joined, stacked
 from .notes import Note
 from .snapshots import own
 
@@ -35,6 +36,8 @@ def labelled_leaf(data: Value) -> Node:
 
 def pass_on_labels(node: Node, operands: Sequence[Value]) -> None:
     """Give a node the labels of its operands, once those that meet on an axis are known to agree."""
+    if node.op in (joined, stacked):
+        return  # As in NumPy, the parts of a join pair up by position.
     flow = flow_of(node.op, [x.value if isinstance(x, Node) else x for x in operands])
     met: dict[int, Index] = {}
     for operand, targets in zip(operands, flow.targets if flow else ()):

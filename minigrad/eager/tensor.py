@@ -111,7 +111,7 @@ class Tensor(ArrayLike):
 
     def __repr__(self) -> str:
         kind = "parameter" if self.is_parameter else "tensor"
-        parts = [current.get().show(self, prefix=kind + "(")]
+        parts = [np.array2string(np.asarray(current.get().read(self)), separator=", ", prefix=kind + "(")]
         if self.dtype.name not in ("float64", "int64", "bool"):
             parts.append(f"dtype={self.dtype}")
         if self.name is not None:

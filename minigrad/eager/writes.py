@@ -6,7 +6,7 @@ A write to a parameter is an update, which is not recorded.
 import numpy as np
 
 from ..core.node import LEAF, Node, leaf
-from ..core.op import Op, Value
+from ..core.op import Array, Op, Value
 from ..ops.base import as_array
 from ..ops.copies import astype, is_stored_in, storage_order, stored
 from ..ops.indexing import gather, overwrite, split_key
@@ -15,6 +15,7 @@ from .interpreter import Eager, base_of, current
 from .names import NAME
 from .parameters import Parameter, parameter_of
 from .positions import key_for, key_of_view, positions_in
+from .running import note_write, running_inputs
 
 
 def write(target: Handle, key: Value, value: Value) -> None:
@@ -169,22 +170,37 @@ def replace(target: Handle, value: Value) -> None:
         value = _fitted(value, target)
     if value.dtype != like.dtype:
         value = astype(value, like.dtype)
-    if not like.ndim:
-        target._is_array = True
-    elif like.ndim > 1:
-        new = interpreter.node_of(value).value if isinstance(value, Handle) else value
-        if new.strides != like.strides and not is_stored_in(new, storage_order(like)):
-            value = stored(value, storage_order(like))
-
     parameter = old.parameter
-    if isinstance(value, Handle):
-        node = interpreter.node_of(value)
-        if parameter is not None:
-            node = interpreter.parameter_node(node, parameter, old.requires_grad)
-    else:
-        node = leaf(value if like.ndim else value[()], old.requires_grad and parameter is not None, parameter)
-        if old.notes and old.op is LEAF and (name := NAME.of(old)) is not None:
-            NAME.put(node, name)
     if isinstance(parameter, Parameter):
         parameter.journal.note_update()
-    interpreter.point(target, node)
+    if not isinstance(value, Handle):
+        if interpreter.has_values:
+            if running_inputs:
+                note_write(target)
+            return give_value(target, value)
+        value = target._of(leaf(value if like.ndim else value[()]))
+    target._is_array = True
+    if like.ndim > 1 and not _lies_like(interpreter.node_of(value).value, like):
+        value = stored(value, storage_order(like))
+    node = interpreter.node_of(value)
+    interpreter.point(
+        target, node if parameter is None else interpreter.parameter_node(node, parameter, old.requires_grad)
+    )
+
+
+def _lies_like(new: Array, old: Array) -> bool:
+    return new.strides == old.strides or is_stored_in(new, storage_order(old))
+
+
+def give_value(target: Handle, value: Array) -> None:
+    """The last part of `replace`, for a plain value of the right shape and dtype. Compiled code commits through it."""
+    old = target._node
+    if value.ndim > 1 and not _lies_like(value, old.value):
+        value = stored(value, storage_order(old.value))
+    elif not value.ndim:
+        value, target._is_array = value[()], True
+    parameter = old.parameter
+    target._node = node = Node(LEAF, (), (), value, parameter is not None and old.requires_grad)
+    node.parameter = parameter
+    if old.notes and old.op is LEAF and (name := NAME.of(old)) is not None:
+        NAME.put(node, name)

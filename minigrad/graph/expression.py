@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,7 +10,14 @@ from numpy.typing import DTypeLike
 from ..core.node import LEAF, clock
 from ..core.op import Op, Shape, Value
 from ..eager.ancestry import ancestors
+from ..eager.finite import is_finite
+from ..eager.stable.ranges import is_within
+from ..ops.axes import REDUCED, Flow
+from ..ops.copies import astype
+from ..ops.discrete import greater, less, logical_and, logical_not, logical_or, not_equal
 from ..ops.indexing import Key, add_at, gather
+from ..ops.reductions import summed
+from ..ops.selection import absolute, choose
 from ..ops.shapes import broadcast, permuted, reshaped
 
 
@@ -21,35 +29,94 @@ def _scatter_all(shape: Shape, keys: tuple[Key, ...], *parts: Value) -> Value:
 
 
 SCATTER_ALL = Op("scatter_all", _scatter_all)  # A sum of scatters by slices, in one array.
-COPY = Op("copy", lambda x: np.array(x, order="C"), kind="elementwise", scalar="{0}")
+COPY = Op("copy", lambda x: np.array(x, order="C"), kind="elementwise", scalar=lambda x: x)
+
+
+def _nan_where(is_wrong: Value) -> Value:
+    return summed(choose(is_wrong, math.nan, 0.0), tuple(range(len(is_wrong.shape))), False)
+
+
+def _over_all_axes(x: Value, *settings: Value) -> Flow:
+    return Flow((), [[REDUCED for _ in x.shape]])
+
+
+def _range_expansion(x: Value, low: float, high: float, or_zero: bool) -> Value:
+    size = absolute(x)
+    is_outside = greater(size, high)
+    if low:
+        is_small = less(size, low)
+        is_outside = logical_or(is_outside, logical_and(is_small, not_equal(x, 0)) if or_zero else is_small)
+    return _nan_where(is_outside)
+
+
+# A probe is 0 if all is well with each entry, and otherwise NaN. So many can be added up.
+_WELL, _UNWELL = np.float64(0), np.float64(math.nan)
+FINITE_PROBE = Op(
+    "finite_probe",
+    lambda x: _WELL if is_finite(x) else _UNWELL,
+    axes=_over_all_axes,
+    expansion=lambda x: astype(summed(x - x, tuple(range(len(x.shape))), False), np.dtype(float)),
+)
+TRUE_PROBE = Op(
+    "true_probe",
+    lambda x: _WELL if x.all() else _UNWELL,
+    axes=_over_all_axes,
+    expansion=lambda x: _nan_where(logical_not(x)),
+)
+RANGE_PROBE = Op(
+    "range_probe",
+    lambda x, *limits: _WELL if is_within(x, *limits) else _UNWELL,
+    axes=_over_all_axes,
+    expansion=_range_expansion,
+)
+PROBES = (FINITE_PROBE, TRUE_PROBE, RANGE_PROBE)
+
+
+def key_of(arg: Value) -> object:
+    """An argument in a form that can be hashed, and in which 1 is not 1.0."""
+    if type(arg) is tuple:
+        return tuple(map(key_of, arg))
+    return (type(arg), repr(arg)) if isinstance(arg, int | float | slice | np.generic) else arg
 
 
 class Step:
     """One value: `op` of steps and settings, or a leaf, which is a constant `value` or else an input."""
 
-    __slots__ = ("op", "args", "shape", "dtype", "value", "strides", "serial", "exact")
+    __slots__ = ("op", "args", "operands", "shape", "dtype", "value", "strides", "serial", "exact", "is_view")
 
-    def __init__(self, op: Op, args: tuple[Value, ...], shape: Shape, dtype: DTypeLike, value: Value = None) -> None:
+    def __init__(
+        self, op: Op, args: tuple[Value, ...], shape: Shape, dtype: np.dtype[np.generic], exact: bool = False
+    ) -> None:
         self.op, self.args = op, args
-        self.shape, self.dtype, self.value = shape, np.dtype(dtype), value
+        self.operands: list[Step] = [arg for arg in args if type(arg) is Step]
+        self.shape, self.dtype = shape, dtype
+        self.value: Value = None
         self.strides: Shape | None = None  # In entries, for an input whose layout is known.
-        self.exact = False  # It must round as typed.
+        self.exact = exact  # It must round as typed.
         self.serial = clock()
+        self.is_view = op.views and self._only_changes_strides()
+
+    @staticmethod
+    def input(shape: Shape, dtype: np.dtype[np.generic], strides: Shape | None = None) -> "Step":
+        step = Step(LEAF, (), shape, dtype)
+        step.strides = strides
+        return step
+
+    @staticmethod
+    def constant(value: Value) -> "Step":
+        step = Step(LEAF, (), value.shape, value.dtype)
+        step.value = value
+        return step
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
-    def operands(self) -> list["Step"]:
-        return [arg for arg in self.args if type(arg) is Step]
-
-    @property
     def is_leaf(self) -> bool:
         return self.op is LEAF
 
-    @property
-    def is_view(self) -> bool:
+    def _only_changes_strides(self) -> bool:
         """Whether the step only changes how its operand's memory is read, whatever the layout of that."""
         if self.op is reshaped:
             return [n for n in self.shape if n != 1] == [n for n in self.args[0].shape if n != 1]
@@ -60,7 +127,7 @@ class Step:
 
 def needed(results: Iterable[Step]) -> list[Step]:
     """The results and all that they need, in an order in which they can be computed."""
-    return ancestors(results, lambda step: step.operands)
+    return ancestors(results, attrgetter("operands"))
 
 
 def base_of(step: Step) -> Step:

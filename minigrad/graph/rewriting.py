@@ -1,28 +1,22 @@
 """Building an expression graph, and simplifying it as it is built."""
 
 from collections.abc import Callable
+from functools import partial, reduce
 
 import numpy as np
 
-from ..core.node import LEAF
 from ..core.op import Op, Shape, Value
 from ..ops.arithmetic import add, divide, multiply, negative, power, square, subtract
 from ..ops.copies import argument, astype, detach, identity, stored, stored_like
-from ..ops.discrete import equal, greater_equal, less
+from ..ops.discrete import equal, less
 from ..ops.elementary import sqrt
 from ..ops.indexing import ARRAY, Key, gather, scatter
 from ..ops.products import matmul
 from ..ops.reductions import averaged, count, summed
-from ..ops.selection import absolute, gate
+from ..ops.selection import absolute, choose, gate
 from ..ops.shapes import broadcast, permuted, reshaped
 from .axes import infer
-from .expression import COPY, SCATTER_ALL, Step, stand_in
-
-
-def _key(arg: Value) -> object:
-    if type(arg) is tuple:
-        return tuple(map(_key, arg))
-    return (type(arg), repr(arg)) if isinstance(arg, int | float | slice | np.generic) else arg
+from .expression import COPY, FINITE_PROBE, SCATTER_ALL, Step, key_of, needed, stand_in
 
 
 def _is_number(x: Value) -> bool:
@@ -47,7 +41,6 @@ class Builder:
 
     def __init__(self) -> None:
         self._made: dict[object, Step] = {}
-        self.conditions: list[Step] = []  # What the plan assumes. If one is false, the call runs eagerly.
 
     def constant(self, value: Value) -> Step:
         value = np.asarray(value)
@@ -57,7 +50,7 @@ class Builder:
             return self(broadcast, self.constant(value.flat[0]), value.shape)
         key = value.dtype, value.shape, value.tobytes() if value.size <= 4096 else id(value)
         if key not in self._made:
-            self._made[key] = Step(LEAF, (), value.shape, value.dtype, value[()])
+            self._made[key] = Step.constant(value[()])
         return self._made[key]
 
     def __call__(self, op: Op, *args: Value, like: Value = None, exact: bool = False) -> Step:
@@ -74,7 +67,7 @@ class Builder:
         is_pure = op.is_builtin or not op.rules
         if is_pure and op not in (broadcast, COPY) and all(x.value is not None for x in operands):
             return self.constant(op.forward(*[arg.value if type(arg) is Step else arg for arg in args]))
-        if op.kind == "elementwise" and op is not COPY:
+        if op.kind == "elementwise" and op is not COPY and 0 not in shape:
             if any(x.op is broadcast for x in operands):
                 narrow = self(
                     op,
@@ -101,7 +94,7 @@ class Builder:
         simpler = rule and rule(self, like, *args)
         if type(simpler) is Step and simpler.dtype == dtype and simpler.shape == shape:
             return simpler
-        key = op, _key(args), None if is_pure and op is not COPY else object()
+        key = op, key_of(args), None if is_pure and op is not COPY else object()
         if key not in self._made:
             self._made[key] = Step(op, args, shape, dtype)
         self._made[key].exact |= exact
@@ -195,8 +188,10 @@ class Builder:
             return None
         if not np.array_equal(arrays[0].value, np.arange(shape[0])):
             return None
-        self.conditions += [self(greater_equal, arrays[1], 0), self(less, arrays[1], shape[1])]
-        return self(equal, self(reshaped, arrays[1], (shape[0], 1)), self.constant(np.arange(shape[1])))
+        columns = self.constant(np.arange(shape[1]))
+        labels = self(astype, arrays[1], columns.dtype)
+        labels = self(choose, self(less, labels, 0), self(add, labels, shape[1]), labels)
+        return self(equal, self(reshaped, labels, (shape[0], 1)), columns)
 
     def _gather(self, like: Value, x: Step, key: Key, *arrays: Step) -> Value:
         mask = self._one_in_each_row(x.shape, key, arrays)
@@ -210,6 +205,12 @@ class Builder:
         if all(part in (None, ..., slice(None)) for part in key):
             return self(reshaped, g, shape)
         return self(SCATTER_ALL, shape, (key,), g, like=like)
+
+    def _probe(self, like: Value, x: Step) -> Value:
+        """The parts of an array are at hand sooner than the whole."""
+        if x.op is not SCATTER_ALL:
+            return None
+        return reduce(partial(self, add), [self(FINITE_PROBE, part, like=like) for part in x.operands])
 
     def fresh(self, results: list[Step]) -> list[Step]:
         """The results, each in memory of its own."""
@@ -238,4 +239,16 @@ _RULES: dict[Op, Callable[..., Value]] = {
     permuted: Builder._transpose,
     gather: Builder._gather,
     scatter: Builder._scatter,
+    FINITE_PROBE: Builder._probe,
 }
+
+
+def simplified(results: list[Step]) -> list[Step]:
+    build, new = Builder(), {}
+    for step in needed(results):
+        if step.is_leaf:
+            new[step] = step if step.value is None else build.constant(step.value)
+        else:
+            args = [new[x] if type(x) is Step else x for x in step.args]
+            new[step] = build(step.op, *args, like=step, exact=step.exact)
+    return build.fresh([new[result] for result in results])

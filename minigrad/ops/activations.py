@@ -220,6 +220,11 @@ class _Shifted:
         return self.top + log1p(self.others)
 
 
+def shares_expansion(x: Value, axis: Shape) -> Value:
+    """The softmax, from the parts of logsumexp."""
+    return _Shifted(x, axis, difference).softmax()
+
+
 def softmax_less_one_expansion(x: Value, axis: Shape) -> Value:
     parts = _Shifted(x, axis)
     return choose(parts.is_top, -(parts.others * parts.share), parts.softmax() - 1.0)

@@ -14,7 +14,7 @@ add = ufunc(
     lambda g, out, x, y: g,
     lambda g, out, x, y: g,
     forward=operator.add,
-    scalar="{0} + {1}",
+    scalar=operator.add,
     reads=False,
 )
 subtract = ufunc(
@@ -22,7 +22,7 @@ subtract = ufunc(
     lambda g, out, x, y: g,
     lambda g, out, x, y: -g,
     forward=operator.sub,
-    scalar="{0} - {1}",
+    scalar=operator.sub,
     reads=False,
 )
 multiply = ufunc(
@@ -30,14 +30,14 @@ multiply = ufunc(
     lambda g, out, x, y: g * y,
     lambda g, out, x, y: g * x,
     forward=operator.mul,
-    scalar="{0} * {1}",
+    scalar=operator.mul,
 )
 divide = ufunc(
     np.divide,
     lambda g, out, x, y: g / y,
     lambda g, out, x, y: -g * out / y,
     forward=operator.truediv,
-    scalar="{0} / {1}",
+    scalar=operator.truediv,
 )
 negative = ufunc(np.negative, lambda g, out, x: -g, forward=operator.neg)
 square = ufunc(np.square, lambda g, out, x: 2 * g * x)
@@ -75,7 +75,7 @@ def _power(x: Value, y: Value) -> Value:
     return _power(x, y - 1) * x if y % 2 else _power(x, y // 2) ** 2
 
 
-power: Op = ufunc(np.power, _base_rule, _exponent_rule, forward=_power, scalar="{0} ** {1}")
+power: Op = ufunc(np.power, _base_rule, _exponent_rule, forward=_power, scalar=lambda x, y: x.function("pow", y))
 power.ufunc = None  # The operator knows quicker ways: x ** 2 is x * x.
 
 NUMPY[np.divmod] = lambda x, y: (x // y, x % y)

@@ -36,13 +36,13 @@ def flow_of(op: Op, args: Sequence[Value]) -> Flow | None:
     return flow
 
 
+def lined_up(own: Shape, shape: Shape) -> list[int | None]:
+    """The targets of an operand's axes when it is broadcast to a shape."""
+    return [axis if length == shape[axis] else None for axis, length in enumerate(own, len(shape) - len(own))]
+
+
 def broadcast_flow(shape: Shape, *operands: Value) -> Flow:
-    targets = []
-    for operand in operands:
-        own = shape_of(operand)
-        lined_up = enumerate(own, len(shape) - len(own))
-        targets.append([axis if length == shape[axis] else None for axis, length in lined_up])
-    return Flow(shape, targets)
+    return Flow(shape, [lined_up(shape_of(operand), shape) for operand in operands])
 
 
 def _reduction_flow(x: Value, reduced: Shape, keepdims: bool) -> Flow:

@@ -21,6 +21,11 @@ def implements(*functions: object) -> Callable[[F], F]:
     return register
 
 
+def in_c(name: str) -> Function:
+    """An op's scalar code, if it is this function of C's mathematics library."""
+    return lambda x, *others: x.function(name, *others)
+
+
 def is_recorded(operand: Value) -> bool:
     """Whether a rule is running on tensors. On plain arrays it may take a quicker way to the same number."""
     return isinstance(operand, Handle)

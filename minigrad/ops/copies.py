@@ -45,7 +45,7 @@ astype: Op = define(
     lambda x, dtype: x.astype(dtype),
     lambda g, out, x, dtype: astype(g, x.dtype),
     kind="elementwise",
-    scalar="{0}",
+    scalar=lambda x: x,
 )
 
 

@@ -1,5 +1,7 @@
 """Functions with no gradient: comparisons, rounding, positions and shapes."""
 
+import math
+import operator
 from collections.abc import Callable
 from functools import cache
 
@@ -7,26 +9,26 @@ import numpy as np
 
 from ..core.op import NUMPY, Function, Handle, Op, Value, ufunc
 
-equal = ufunc(np.equal, scalar="{0} == {1}")
-not_equal = ufunc(np.not_equal, scalar="{0} != {1}")
-less = ufunc(np.less, scalar="{0} < {1}")
-less_equal = ufunc(np.less_equal, scalar="{0} <= {1}")
-greater = ufunc(np.greater, scalar="{0} > {1}")
-greater_equal = ufunc(np.greater_equal, scalar="{0} >= {1}")
-isnan = ufunc(np.isnan, scalar="{0} != {0}")
-isfinite = ufunc(np.isfinite, scalar="abs({0}) < math.inf")
-sign = ufunc(np.sign, scalar="select({0} > 0, 1.0, select({0} < 0, -1.0, {0} * 0))")
-floor = ufunc(np.floor, scalar="np.floor({0})")
-ceil = ufunc(np.ceil, scalar="np.ceil({0})")
+equal = ufunc(np.equal, scalar=operator.eq)
+not_equal = ufunc(np.not_equal, scalar=operator.ne)
+less = ufunc(np.less, scalar=operator.lt)
+less_equal = ufunc(np.less_equal, scalar=operator.le)
+greater = ufunc(np.greater, scalar=operator.gt)
+greater_equal = ufunc(np.greater_equal, scalar=operator.ge)
+isnan = ufunc(np.isnan, scalar=lambda x: x != x)
+isfinite = ufunc(np.isfinite, scalar=lambda x: abs(x.astype(float)) < math.inf)
+sign = ufunc(np.sign, scalar=lambda x: (x > 0).select(1, (x < 0).select(-1, abs(x))))
+floor = ufunc(np.floor, scalar=lambda x: x.intrinsic("floor"))
+ceil = ufunc(np.ceil, scalar=lambda x: x.intrinsic("ceil"))
 floor_divide = ufunc(np.floor_divide)
 
-logical_and = ufunc(np.logical_and, scalar="{0} & {1}")
-logical_or = ufunc(np.logical_or, scalar="{0} | {1}")
-logical_not = ufunc(np.logical_not, scalar="not {0}")
-bitwise_and = ufunc(np.bitwise_and, scalar="{0} & {1}")
-bitwise_or = ufunc(np.bitwise_or, scalar="{0} | {1}")
+logical_and = ufunc(np.logical_and, scalar=operator.and_)
+logical_or = ufunc(np.logical_or, scalar=operator.or_)
+logical_not = ufunc(np.logical_not, scalar=operator.invert)
+bitwise_and = ufunc(np.bitwise_and, scalar=operator.and_)
+bitwise_or = ufunc(np.bitwise_or, scalar=operator.or_)
 bitwise_xor = ufunc(np.bitwise_xor)
-invert = ufunc(np.invert, scalar="not {0}")
+invert = ufunc(np.invert, scalar=operator.invert)
 LOGIC = (logical_and, logical_or, logical_not, bitwise_and, bitwise_or, invert)  # Their scalar code takes booleans.
 
 for _function in (np.logical_xor, np.isinf, np.signbit, np.rint, np.trunc, np.heaviside):
@@ -34,9 +36,9 @@ for _function in (np.logical_xor, np.isinf, np.signbit, np.rint, np.trunc, np.he
 
 OF_VALUES = """argmax argmin nanargmax nanargmin argsort argpartition argwhere nonzero flatnonzero count_nonzero
     all any allclose isclose array_equal array_equiv isin isneginf isposinf isreal iscomplex round around fix
-    searchsorted digitize""".split()  # noqa: SIM905
+    searchsorted digitize""".split()
 OF_SHAPES = """shape ndim size zeros_like ones_like empty_like result_type can_cast iscomplexobj isrealobj
-    diag_indices_from tril_indices_from triu_indices_from""".split()  # noqa: SIM905
+    diag_indices_from tril_indices_from triu_indices_from""".split()
 
 
 @cache

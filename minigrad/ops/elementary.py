@@ -6,49 +6,53 @@ import numpy as np
 
 from ..core.op import NUMPY, Op, Value, define, ufunc
 from .arithmetic import square
-from .base import implements, is_recorded
+from .base import implements, in_c, is_recorded
 from .near_one import mended
 from .selection import absolute, gate
 
 LN2, LN10 = math.log(2), math.log(10)
 
 
-exp = ufunc(np.exp, lambda g, out, x: g * out, scalar="exp(np.float64({0}))", latex=r"\exp ")
-exp2 = ufunc(np.exp2, lambda g, out, x: g * out * LN2)
-expm1 = ufunc(np.expm1, lambda g, out, x: g * np.exp(x), scalar="expm1(np.float64({0}))")
-log = ufunc(np.log, lambda g, out, x: g / x, scalar="log(np.float64({0}))", latex=r"\log ")
-log2 = ufunc(np.log2, lambda g, out, x: g / (x * LN2), scalar="np.log2({0})")
-log10 = ufunc(np.log10, lambda g, out, x: g / (x * LN10), scalar="np.log10({0})")
-log1p = ufunc(np.log1p, lambda g, out, x: g / (1 + x), scalar="log1p(np.float64({0}))")
-sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out), scalar="np.sqrt({0})")
+exp = ufunc(np.exp, lambda g, out, x: g * out, scalar=in_c("exp"), latex=r"\exp ")
+exp2 = ufunc(np.exp2, lambda g, out, x: g * out * LN2, scalar=in_c("exp2"))
+expm1 = ufunc(np.expm1, lambda g, out, x: g * np.exp(x), scalar=in_c("expm1"))
+log = ufunc(np.log, lambda g, out, x: g / x, scalar=in_c("log"), latex=r"\log ")
+log2 = ufunc(np.log2, lambda g, out, x: g / (x * LN2), scalar=in_c("log2"))
+log10 = ufunc(np.log10, lambda g, out, x: g / (x * LN10), scalar=in_c("log10"))
+log1p = ufunc(np.log1p, lambda g, out, x: g / (1 + x), scalar=in_c("log1p"))
+sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out), scalar=lambda x: x.intrinsic("sqrt"))
 # The root of a sum of squares. Like a norm, it has slope 0 at 0.
 root_of_squares = define(
     "root_of_squares",
     np.sqrt,
     lambda g, out, x: gate(g / (2 * out + (out == 0)), out != 0),
     kind="elementwise",
-    scalar="np.sqrt({0})",
+    scalar=lambda x: x.intrinsic("sqrt"),
 )
-cbrt = ufunc(np.cbrt, lambda g, out, x: g / (3 * out**2))
+cbrt = ufunc(np.cbrt, lambda g, out, x: g / (3 * out**2), scalar=in_c("cbrt"))
 
-sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x), scalar="np.sin({0})", latex=r"\sin ")
-cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x), scalar="np.cos({0})", latex=r"\cos ")
-tan = ufunc(np.tan, lambda g, out, x: g * (1 + out**2), scalar="np.tan({0})")
-arcsin = ufunc(np.arcsin, lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)))
-arccos = ufunc(np.arccos, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)))
-arctan = ufunc(np.arctan, lambda g, out, x: g / (1 + x**2), scalar="np.arctan({0})")
+sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x), scalar=in_c("sin"), latex=r"\sin ")
+cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x), scalar=in_c("cos"), latex=r"\cos ")
+tan = ufunc(np.tan, lambda g, out, x: g * (1 + out**2), scalar=in_c("tan"))
+arcsin = ufunc(np.arcsin, lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)), scalar=in_c("asin"))
+arccos = ufunc(np.arccos, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)), scalar=in_c("acos"))
+arctan = ufunc(np.arctan, lambda g, out, x: g / (1 + x**2), scalar=in_c("atan"))
 arctan2 = ufunc(
     np.arctan2,
     lambda g, out, y, x: g * (x / np.hypot(x, y)) / np.hypot(x, y),
     lambda g, out, y, x: -g * (y / np.hypot(x, y)) / np.hypot(x, y),
+    scalar=in_c("atan2"),
 )
 hypot = ufunc(
-    np.hypot, lambda g, out, x, y: g * x / (out + (out == 0)), lambda g, out, x, y: g * y / (out + (out == 0))
+    np.hypot,
+    lambda g, out, x, y: g * x / (out + (out == 0)),
+    lambda g, out, x, y: g * y / (out + (out == 0)),
+    scalar=in_c("hypot"),
 )
 
-sinh = ufunc(np.sinh, lambda g, out, x: g * np.cosh(x), scalar="np.sinh({0})")
-cosh = ufunc(np.cosh, lambda g, out, x: g * np.sinh(x), scalar="np.cosh({0})")
-tanh = ufunc(np.tanh, lambda g, out, x: g * _tanh_slope(x, out), scalar="tanh(np.float64({0}))", latex=r"\tanh ")
+sinh = ufunc(np.sinh, lambda g, out, x: g * np.cosh(x), scalar=in_c("sinh"))
+cosh = ufunc(np.cosh, lambda g, out, x: g * np.sinh(x), scalar=in_c("cosh"))
+tanh = ufunc(np.tanh, lambda g, out, x: g * _tanh_slope(x, out), scalar=in_c("tanh"), latex=r"\tanh ")
 
 
 def _tanh_slope(x: Value, out: Value) -> Value:
@@ -68,9 +72,9 @@ sech2: Op = define(
     kind="elementwise",
     expansion=_sech2_expansion,
 )
-arcsinh = ufunc(np.arcsinh, lambda g, out, x: g / np.hypot(x, 1))
-arccosh = ufunc(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
-arctanh = ufunc(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)))
+arcsinh = ufunc(np.arcsinh, lambda g, out, x: g / np.hypot(x, 1), scalar=in_c("asinh"))
+arccosh = ufunc(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)), scalar=in_c("acosh"))
+arctanh = ufunc(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)), scalar=in_c("atanh"))
 
 NUMPY[np.deg2rad] = NUMPY[np.radians] = lambda x: x * (math.pi / 180)
 NUMPY[np.rad2deg] = NUMPY[np.degrees] = lambda x: x * (180 / math.pi)

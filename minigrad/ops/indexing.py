@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core.op import NUMPY, Array, Function, Op, Shape, Value, define
-from .axes import Flow
+from .axes import REDUCED, Flow
 from .base import as_array, implements, refuse, shape_of
 from .copies import stored_like
 from .reductions import axes_of
@@ -102,8 +102,18 @@ def written_rule(g: Value, out: Value, x: Value, value: Value, key: Key, *arrays
     return g[(None,) * missing] if missing > 0 else g
 
 
+def _takes_rows(key: Key, arrays: tuple[Value, ...]) -> bool:
+    return key == (ARRAY,) and len(arrays[0].shape) == 1 and arrays[0].dtype.kind in "iu"
+
+
+def _scatter_flow(g: Value, shape: Shape, key: Key, *arrays: Value) -> Flow:
+    return Flow(shape, [[REDUCED, *[None] * (len(shape) - 1)], [], [], [REDUCED]] if _takes_rows(key, arrays) else [])
+
+
 def _gather_flow(x: Value, key: Key, *arrays: Value) -> Flow | None:
     """An axis survives a key of numbers and slices if it is taken whole."""
+    if _takes_rows(key, arrays):
+        return Flow(arrays[0].shape + x.shape[1:], [[None, *range(1, len(x.shape))], [], [0]])
     if arrays or any(isinstance(part, bool) for part in key):
         return None
     shape: list[int] = []
@@ -135,7 +145,7 @@ scatter: Op = define(
     "scatter",
     _scatter,
     lambda g, out, x, shape, *where: gather(g, *where),
-    axes=lambda g, shape, *where: Flow(shape, []),
+    axes=_scatter_flow,
 )
 overwrite: Op = define(
     "overwrite", _overwrite, lambda g, out, x, value, *where: overwrite(g, 0, *where), written_rule, reads=False

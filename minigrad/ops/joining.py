@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..core.op import NUMPY, Function, Value, define
+from .axes import Flow
 from .base import as_array, holds_tensor, implements, refuse
 from .discrete import of_values
 from .indexing import along, rearranged
@@ -28,14 +29,31 @@ def _stack(axis: int, *parts: Value) -> Value:
     return np.stack(parts, axis) if axis or parts[0].ndim else np.array(parts)
 
 
+def _joined_flow(axis: int, *parts: Value) -> Flow | None:
+    shape = list(parts[0].shape)
+    if any(len(part.shape) != len(shape) for part in parts):
+        return None
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    return Flow(tuple(shape), [[], *[[None if i == axis else i for i in range(len(shape))]] * len(parts)])
+
+
+def _stacked_flow(axis: int, *parts: Value) -> Flow:
+    own = parts[0].shape
+    targets: list[int | None] = [i if i < axis else i + 1 for i in range(len(own))]
+    return Flow((*own[:axis], len(parts), *own[axis:]), [[], *[targets] * len(parts)])
+
+
 joined = define(
     "concatenate",
     lambda axis, *parts: np.concatenate(parts, axis),
     None,
     *[partial(_slice_of, i) for i in range(FAN_IN)],
     reads=False,
+    axes=_joined_flow,
 )
-stacked = define("stack", _stack, None, *[partial(_layer_of, i) for i in range(FAN_IN)], reads=False)
+stacked = define(
+    "stack", _stack, None, *[partial(_layer_of, i) for i in range(FAN_IN)], reads=False, axes=_stacked_flow
+)
 
 
 def _join(op: Function, axis: int, parts: list[Value]) -> Value:

@@ -16,6 +16,7 @@ from .indexing import ARRAY, gather, scatter
 from .reductions import axes_of, euclidean_norm
 from .selection import gate
 from .short_axes import kept_shape
+from .small_matrices import cholesky_expansion, inverse_expansion, log_size_expansion, sign_expansion, solve_expansion
 from .triangles import invert_quickly, solve_quickly
 
 EighResult = namedtuple("EighResult", "eigenvalues eigenvectors")
@@ -33,7 +34,9 @@ def _scale(g: Value) -> Value:
     return g[..., None, None]
 
 
-inv = NUMPY[np.linalg.inv] = define("inv", invert_quickly, lambda g, out, a: -out.mT @ g @ out.mT)
+inv = NUMPY[np.linalg.inv] = define(
+    "inv", invert_quickly, lambda g, out, a: -out.mT @ g @ out.mT, expansion=inverse_expansion
+)
 _solutions: dict[int, tuple[Value, Value]] = {}  # By the id of a gradient that is alive.
 
 
@@ -50,7 +53,11 @@ def _pulled_back(g: Value, a: Value) -> Value:
 
 
 solved: Op = define(
-    "solve", solve_quickly, lambda g, out, a, b: -_pulled_back(g, a) @ out.mT, lambda g, out, a, b: _pulled_back(g, a)
+    "solve",
+    solve_quickly,
+    lambda g, out, a, b: -_pulled_back(g, a) @ out.mT,
+    lambda g, out, a, b: _pulled_back(g, a),
+    expansion=solve_expansion,
 )
 
 
@@ -84,8 +91,13 @@ def _cofactor_rule(g: Value, out: Value, a: Value) -> Value:
 
 cofactors: Op = define("cofactors", _cofactors, _cofactor_rule)
 det = NUMPY[np.linalg.det] = define("det", np.linalg.det, lambda g, out, a: _scale(g) * cofactors(a))
-logabsdet = define("logabsdet", lambda a: np.linalg.slogdet(a)[1], lambda g, out, a: _scale(g) * inv(a).mT)
-det_sign = define("det_sign", lambda a: np.linalg.slogdet(a)[0])
+logabsdet = define(
+    "logabsdet",
+    lambda a: np.linalg.slogdet(a)[1],
+    lambda g, out, a: _scale(g) * inv(a).mT,
+    expansion=log_size_expansion,
+)
+det_sign = define("det_sign", lambda a: np.linalg.slogdet(a)[0], expansion=sign_expansion)
 size_and_sign = Joint(lambda a: np.linalg.slogdet(a)[::-1], logabsdet, det_sign)
 
 
@@ -199,7 +211,7 @@ def _eigenvector_rule(g: Value, results: Value, a: Value) -> Value:
     return _from_lower_triangle(vectors @ _over_gaps(vectors.mT @ g, values, np.any(g != 0, axis=-2)) @ vectors.mT)
 
 
-lower_root = define("cholesky", np.linalg.cholesky, _cholesky_rule)
+lower_root = define("cholesky", np.linalg.cholesky, _cholesky_rule, expansion=cholesky_expansion)
 eigensystem = Joint(
     np.linalg.eigh,
     define("eigenvalues", lambda a: np.linalg.eigh(a)[0], _eigenvalue_rule),

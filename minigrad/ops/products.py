@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core.op import NUMPY, Op, Shape, Value, define
-from .axes import REDUCED, Flow
+from .axes import REDUCED, Flow, lined_up
 from .base import as_array, implements, scalar_if_0d, shape_of
 from .indexing import writable_diagonal
 from .parallel import LARGE, tall_product
@@ -52,11 +52,12 @@ def _right_rule(g: Value, out: Value, x: Value, y: Value) -> Value:
 
 
 def _matmul_flow(x: Value, y: Value) -> Flow | None:
-    if len(x.shape) not in (1, 2) or len(y.shape) not in (1, 2) or x.shape[-1] != y.shape[0]:
+    if not x.shape or not y.shape or x.shape[-1] != y.shape[-2:][0]:
         return None
-    shape = x.shape[:-1] + y.shape[1:]
-    left: list[int | None] = [0, REDUCED] if len(x.shape) == 2 else [REDUCED]
-    right: list[int | None] = [REDUCED, len(shape) - 1] if len(y.shape) == 2 else [REDUCED]
+    batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2]) if len(x.shape) > 2 or len(y.shape) > 2 else ()
+    shape = batch + x.shape[-2:-1] + (y.shape[-1:] if len(y.shape) > 1 else ())
+    left = lined_up(x.shape[:-2], batch) + ([len(batch), REDUCED] if len(x.shape) > 1 else [REDUCED])
+    right = lined_up(y.shape[:-2], batch) + ([REDUCED, len(shape) - 1] if len(y.shape) > 1 else [REDUCED])
     return Flow(shape, [left, right])
 
 

@@ -17,7 +17,7 @@ def _gate(g: Value, mask: Value) -> Value:
 
 # `g` where `mask` holds and 0 elsewhere. Unlike g * mask, it also turns an infinity or a NaN into 0.
 gate: Op = define(
-    "gate", _gate, lambda g, out, x, mask: gate(g, mask), kind="elementwise", scalar="select({1}, {0}, 0)"
+    "gate", _gate, lambda g, out, x, mask: gate(g, mask), kind="elementwise", scalar=lambda g, mask: mask.select(g, 0)
 )
 choose = define(
     "where",
@@ -26,7 +26,7 @@ choose = define(
     lambda g, out, condition, x, y: gate(g, condition),
     lambda g, out, condition, x, y: gate(g, np.logical_not(condition)),
     kind="elementwise",
-    scalar="select({0}, {1}, {2})",
+    scalar=lambda condition, x, y: condition.select(x, y),
 )
 
 
@@ -35,11 +35,11 @@ def _share(g: Value, out: Value, mine: Value, other: Value) -> Value:
 
 
 _SHARED = (lambda g, out, x, y: _share(g, out, x, y), lambda g, out, x, y: _share(g, out, y, x))
-maximum = ufunc(np.maximum, *_SHARED, scalar="select(({0} > {1}) | ({0} != {0}), {0}, {1})")
-minimum = ufunc(np.minimum, *_SHARED, scalar="select(({0} < {1}) | ({0} != {0}), {0}, {1})")
+maximum = ufunc(np.maximum, *_SHARED, scalar=lambda x, y: ((x > y) | (x != x)).select(x, y))
+minimum = ufunc(np.minimum, *_SHARED, scalar=lambda x, y: ((x < y) | (x != x)).select(x, y))
 fmax, fmin = ufunc(np.fmax, *_SHARED), ufunc(np.fmin, *_SHARED)
 
-absolute = NUMPY[np.fabs] = ufunc(np.absolute, lambda g, out, x: g * np.sign(x), scalar="abs({0})", symbol="abs")
+absolute = NUMPY[np.fabs] = ufunc(np.absolute, lambda g, out, x: g * np.sign(x), scalar=abs, symbol="abs")
 relu = define(
     "relu",
     lambda x: np.maximum(x, 0),

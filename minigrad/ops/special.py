@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.op import Function, Knowledge, Op, Value, define
 from .activations import log_sigmoid, sigmoid
-from .base import as_real
+from .base import as_real, in_c
 from .selection import gate
 
 _ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
@@ -19,8 +19,8 @@ def _from_scipy(name: str, *rules: Function | None, **knowledge: Unpack[Knowledg
     return define(name, lambda *args: getattr(import_module("scipy.special"), name)(*args), *rules, **knowledge)
 
 
-erf = _from_scipy("erf", lambda g, out, x: g * (2 / _ROOT_PI) * np.exp(-(x**2)), scalar="math.erf({0})")
-erfc = _from_scipy("erfc", lambda g, out, x: g * (-2 / _ROOT_PI) * np.exp(-(x**2)), scalar="math.erfc({0})")
+erf = _from_scipy("erf", lambda g, out, x: g * (2 / _ROOT_PI) * np.exp(-(x**2)), scalar=in_c("erf"))
+erfc = _from_scipy("erfc", lambda g, out, x: g * (-2 / _ROOT_PI) * np.exp(-(x**2)), scalar=in_c("erfc"))
 ndtr = _from_scipy(
     "ndtr",
     lambda g, out, x: g * np.exp(-(x**2) / 2) / (_ROOT_2 * _ROOT_PI),
@@ -36,7 +36,7 @@ hazard: Op = define(
     kind="elementwise",
 )
 logit = _from_scipy("logit", lambda g, out, x: g / (x * (1 - x)))
-gammaln = _from_scipy("gammaln", lambda g, out, x: g * digamma(x), scalar="math.lgamma({0})")
+gammaln = _from_scipy("gammaln", lambda g, out, x: g * digamma(x), scalar=in_c("lgamma"))
 digamma: Op = _from_scipy("psi", lambda g, out, x: g * polygamma(x, 1))
 polygamma: Op = define(
     "polygamma",

@@ -22,6 +22,7 @@ WATCHED: Note[bool] = Note()  # An exponential or its like, or a product of them
 EXTREME: Note[bool] = Note()  # It comes from one of those, and has entries that are very large or small.
 CANCELLED: Note[bool] = Note()  # It comes from 1 minus one of those, and has entries that lost digits there.
 LOG_OF_ZERO: Note[bool] = Note()  # A logarithm that has met a 0.
+MAY_BE_ONE: Note[bool] = Note()  # A number that a compiled function reads anew at each call.
 MARKS = frozenset({WATCHED, EXTREME, CANCELLED, LOG_OF_ZERO})
 ONLY_WATCHED: dict[object, bool] = {WATCHED: True}
 
@@ -52,7 +53,7 @@ def is_steep(exponent: Value) -> bool:
 def is_one(x: Value) -> bool:
     """Whether an operand is the constant 1 or -1, going by its first entry."""
     if isinstance(x, Node):
-        return not x.requires_grad and not x.parents and is_one(x.value)
+        return not x.requires_grad and not x.parents and (is_one(x.value) or bool(MAY_BE_ONE.of(x)))
     if isinstance(x, (int, float)):
         return abs(x) == 1
     return isinstance(x, np.ndarray | np.generic) and x.size > 0 and abs(x.item(0)) == 1

@@ -161,7 +161,7 @@ def rescued(host: Host, op: Op, operands: Sequence[Value], marks: Container[obje
         tolerance = max(_ERROR_OF_LOGS, 4 * np.finfo(literal.dtype).eps)
         is_right = np.isclose(literal, route.value, tolerance, 0) | np.isnan(route.value)
         is_right |= ~np.isfinite(value_of(logarithm)) & np.isnan(literal)  # An infinity that no logarithm explains.
-    if op in (*_SUMS, *_PRODUCTS) and is_right.all():
+    if op in (*_SUMS, *_PRODUCTS) and is_right.all() and (host.has_values or not np.isfinite(literal).all()):
         _assume(host, limits)  # Their rules are right wherever their values are, even if some are infinite.
         return None
     value = np.where(is_right, literal, route.value)[()]
