@@ -29,9 +29,9 @@ class Plan:
 
     def __init__(self, inputs: list[Step], results: list[Step]) -> None:
         self.inputs = inputs
-        self.steps = [step for step in needed(results) if not step.is_leaf and not step.is_view]
-        self.is_long = len(self.steps) >= LONG
-        self.results = with_rows_apart(results) if self.is_long else results
+        graph = needed(results)
+        self.steps = [step for step in graph if not step.is_leaf and not step.is_view]
+        self.results = with_rows_apart(graph, results) if len(self.steps) >= LONG else results
 
     def calls_before_native(self) -> int:
         """After so many, NumPy has taken as long as compiling will. A long program compiles in no more time."""
@@ -42,7 +42,8 @@ class Plan:
         return int((_COMPILING + _COMPILING_STEP * len(self.steps)) / seconds)
 
     def program(self, native: bool) -> Program:
-        if self.is_long and native and sum(step.size for step in self.steps) <= _SMALL * len(self.steps):
+        has_many_loops = is_too_long(self.steps) or sum(step.size > 1 for step in self.steps) >= LONG
+        if has_many_loops and native and sum(step.size for step in self.steps) <= _SMALL * len(self.steps):
             from .native.sequence import Layouts, in_arena, needs_numpy
 
             layouts = Layouts()

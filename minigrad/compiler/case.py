@@ -51,6 +51,7 @@ class _Writer:
     def _tensors(self) -> list[str]:
         """Fetch the state of each tensor that the function used, and miss if its kind has changed."""
         trace, name, written, lines = self.trace, self.name, self.recording.written, []
+        positions = {t: position for position, t in enumerate(written)}
         for i, (t, node) in enumerate(trace.held.items()):
             local = self.lifter.tensors.get(t)
             tensor = local or name(t)
@@ -65,10 +66,10 @@ class _Writer:
                         f"if {tensor}._view is not None and {tensor}._view.base in {name(written)}: return ALIASED"
                     )
             trace.inputs[node].expression = f"h{i}"
-            checks = [
-                layout(self.source, f"h{i}", RECORDING.node_of(t).value),
-                f"n{i}.requires_grad is {node.requires_grad}",
-            ]
+            same_layout = layout(self.source, f"h{i}", RECORDING.node_of(t).value)
+            checks = [f"{same_layout} and n{i}.requires_grad is {node.requires_grad}"]
+            if t in written:  # What the last call left there is known to fit.
+                checks = [f"(n{i} is committed[{positions[t]}] or {checks[0]})"]
             if t in trace.shadows:
                 checks += [f"n{i}.parameter is {name(trace.shadows[t].real)}", *self._gradient(trace.shadows[t])]
             elif t in written:
@@ -157,6 +158,7 @@ class _Writer:
         lines = [f"{local}[...] = {next(remaining)}" for local in recording.overwritten]
         differentiated, cleared = [s.real for s in recording.grads], [s.real for s in recording.cleared]
         commit = Commit(self.trace.entries, list(recording.written), differentiated, cleared, self.trace.effects)
+        self.source.namespace["committed"] = commit.nodes
         if not commit.is_empty():
             lines.append(f"{name(commit, 'commit')}(({written}), ({grads}))")
         leaves = [

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..core.node import Node
 from ..core.op import Value
 from ..eager.handle import Handle
 from ..eager.parameters import Parameter
@@ -22,11 +23,14 @@ class Commit:
     cleared: list[Parameter]
     effects: list[Callable[[], object]]
 
+    def __post_init__(self) -> None:
+        self.nodes: list[Node | None] = [None] * len(self.written)  # Those that the latest call gave the tensors.
+
     def __call__(self, values: Sequence[Value], grads: Sequence[Value]) -> None:
         for enter, args in self.entries:
             enter(*args)
-        for tensor, value in zip(self.written, values):
-            give_value(tensor, value)
+        if values:
+            self.nodes[:] = map(give_value, self.written, values)
         for parameter, grad in zip(self.differentiated, grads):
             parameter.grad = np.asarray(grad)
         for parameter in self.cleared:

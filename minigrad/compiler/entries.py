@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.op import Op, Shape, Value
-from ..graph.expression import Step, needed
+from ..graph.expression import Step
 from ..ops.arithmetic import add
 from ..ops.indexing import Key, gather, overwrite, scatter, spelled_out
 from ..ops.joining import FAN_IN, joined, stacked
@@ -158,8 +158,7 @@ class _Rewriter:
         return Step(permuted, (whole, tuple(np.argsort(order).tolist())), shape, dtype)
 
 
-def with_rows_apart(results: list[Step]) -> list[Step]:
-    steps = needed(results)
+def with_rows_apart(steps: list[Step], results: list[Step]) -> list[Step]:
     if not any(step.op is scatter or step.op is overwrite for step in steps):
         return results
     rewriter = _Rewriter(steps, results)

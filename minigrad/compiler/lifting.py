@@ -47,7 +47,11 @@ def layout(source: Source, expression: str, value: Value) -> str:
     """The condition that an expression gives a value of this type, shape, dtype and strides."""
     checks = [f"type({expression}) is {source.name(type(value), 'type')}"]
     if isinstance(value, np.ndarray):
-        checks += [f"{expression}.shape == {value.shape}", f"{expression}.dtype == {source.name(value.dtype, 'dtype')}"]
+        dtype = source.name(value.dtype, "dtype")
+        checks += [
+            f"{expression}.shape == {value.shape}",
+            f"({expression}.dtype is {dtype} or {expression}.dtype == {dtype})",
+        ]
         if value.ndim:
             checks.append(f"{expression}.strides == {value.strides}")
     return " and ".join(checks)
@@ -174,7 +178,7 @@ class Lifter:
             return self.function(f.uncompiled)
         if type(f) is partial:
             args = [self._named(f"{name(f)}.args[{i}]", x) for i, x in enumerate(f.args)]
-            keywords = self._named(f"{name(f)}.keywords", f.keywords)
+            keywords = self._named(f"{name(f)}.keywords", f.keywords) if f.keywords else {}
             return partial(self.function(f.func), *args, **keywords)
         if not self.limits.copies_scopes or type(f) is not FunctionType or trust.is_trusted(f):
             self.reach.visit(f)

@@ -17,7 +17,7 @@ from ..ops.selection import choose, maximum
 from .trace import Trace, is_discrete
 
 _FLOAT = np.dtype(float)
-_KEEP_THE_VALUE = frozenset({identity, argument, detach, stored, stored_like})
+_KEEP_THE_VALUE = frozenset({identity, argument, detach, stored, stored_like, astype})
 
 
 class Verdict(NamedTuple):
@@ -29,7 +29,7 @@ class Verdict(NamedTuple):
 
 
 def _jumps(node: Node) -> bool:
-    return is_discrete(node) or node.op in (remainder, fmod)
+    return node.op in (remainder, fmod) or is_discrete(node)
 
 
 def _input(node: Node) -> Step:
@@ -54,10 +54,7 @@ class Lowering:
             branches[node].append((len(trace.branches) - position, outcome))
         must_be_true, may_raise = set(trace.conditions), set(trace.may_raise)
 
-        graph = ancestors([*results, *must_be_true, *branches, *trace.ranges], computed_parents)
-        unused = may_raise.difference(graph)
-        if unused:
-            graph = ancestors([*graph, *unused], computed_parents)
+        graph = ancestors([*results, *must_be_true, *may_raise, *branches, *trace.ranges], computed_parents)
         # Rounding that is harmless elsewhere can tip a comparison or a floor, so what feeds one is left as typed.
         exact = set(ancestors(filter(_jumps, graph), computed_parents))
         # Each check follows its node, so that the checks of a loop repeat along with its steps.
@@ -100,10 +97,9 @@ class Lowering:
                 args[i] = Step.constant(args[i])
         if not varies:
             return Step.constant(value)
-        if op in _KEEP_THE_VALUE or op is astype and args[0].dtype == value.dtype:
+        if op in _KEEP_THE_VALUE and args[0].dtype == value.dtype:
             first: Step = args[0]
-            if first.dtype == value.dtype:
-                return first
+            return first
         if op.kind == "elementwise" and len(args) > 1:
             args = _with_plain_numbers(args)
         if not op.is_builtin and op.rules:

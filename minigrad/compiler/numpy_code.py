@@ -1,17 +1,19 @@
 """Steps as lines of NumPy."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 
 import numpy as np
 
-from ..core.op import Function, Joint, Shape, Value
+from ..core.op import Array, Function, Joint, Shape, Value
 from ..graph.expression import COPY, PROBES, SCATTER_ALL, Step
 from ..ops.arithmetic import add, divide, multiply, subtract
 from ..ops.indexing import gather
 from ..ops.products import matmul
 from ..ops.reductions import summed
 from ..ops.shapes import broadcast, permuted, reshaped
-from .rows import ROWS, SCATTERED, SUMMED, Block, Job
+from ..ops.threads import for_each, one_blas_thread
+from .rows import ROWS, SCATTERED, SUMMED, Block, Chunk, Job, combining
 from .source import Source, indented
 
 _OPERATORS = {add: "+", subtract: "-", multiply: "*", divide: "/"}
@@ -109,7 +111,7 @@ class NumPyCode:
         return lines
 
     def by_blocks(self, job: Job, name: str) -> tuple[Function, str]:
-        """A function of the job's whole results, its inputs, and `rows.Runner`'s start, stop and freshness."""
+        """A function of an array of `rows.Chunk`s, the job's whole results, and its inputs. And its text."""
         outs = [f"out{i}" for i in range(len(job.sinks))]
         scattered = {part for part, axis in job.sinks.values() if axis == SCATTERED}
         wanted = {x for part, _ in job.sinks.values() for x in (part.operands if part in scattered else [part])}
@@ -118,12 +120,19 @@ class NumPyCode:
         for out, (whole, (part, axis)) in zip(outs, job.sinks.items()):
             if axis == SCATTERED:
                 shifts = job.shifts(whole)
-                body.append(f"if fresh: {out}[lo + {max(shifts)} : lo + n + {max(shifts)}] = 0")
+                body.append(f"if is_fresh: {out}[lo + {max(shifts)} : lo + n + {max(shifts)}] = 0")
                 body += [f"{out}[lo + {s} : lo + n + {s}] += {self.name(x)}" for s, x in zip(shifts, part.operands)]
             elif axis == SUMMED:
-                body.append(f"{out} += {self.name(part)}")
+                body.append(f"np.{combining(whole).__name__}({out}[share], {self.name(part)}, {out}[share, ...])")
             else:
                 body.append(f"{out}[{':, ' * axis}rows] = {self.name(part)}")
         inputs = [self.name(x) if x.value is None else f"_{i}" for i, x in enumerate(job.inputs)]
         lines = [f"for lo in range(start, stop, {int(job.rows)}):", *indented(body)]
-        return self.source.define(name, ", ".join([*outs, *inputs, "start", "stop", "fresh"]), lines)
+        chunk, text = self.source.define(name, ", ".join([*Chunk._fields, *outs, *inputs]), lines)
+        uses_blas = any(step.op is matmul for step in job.steps)
+
+        def run(chunks: Array, *arrays: Value) -> None:
+            with one_blas_thread() if uses_blas and len(chunks) > 1 else nullcontext():
+                for_each(lambda i: chunk(*chunks[i].tolist(), *arrays), len(chunks))
+
+        return run, text

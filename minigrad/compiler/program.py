@@ -8,11 +8,13 @@ import numpy as np
 from ..core.op import Function
 from ..graph.expansion import expand
 from ..graph.expression import Step, base_of, needed
+from ..ops.arithmetic import add, subtract
 from .numpy_code import NumPyCode
 from .rows import Job, Runner, Stage, stages
 from .source import Source, indented
 
-_NUMPY_BLOCK, _NATIVE_BLOCK = 6 << 20, 1 << 17  # The bytes that all the values of one block add up to.
+_NUMPY_BLOCK, _NATIVE_BLOCK = 6 << 20, 1 << 18  # The bytes that all the values of one block add up to.
+_NUMPY_CHUNK, _NATIVE_CHUNK = 20e-6, 4e-6  # The least `Job.seconds` that is worth handing to a thread.
 
 
 class Program(NamedTuple):
@@ -30,6 +32,14 @@ def _numpy_stages(steps: list[Step], results: list[Step]) -> list[Stage]:
 
 def _read_by(steps: list[Step]) -> set[Step]:
     return {x for step in steps for operand in step.operands for x in (operand, base_of(operand))}
+
+
+def _all_pairs(steps: list[Step], wanted: set[Step], native: set[Step]) -> set[Step]:
+    """Steps such as x[:, None] - y. Each native turn computes them again, which is quicker than to keep them."""
+    found = {
+        step for step in native if step.op in (add, subtract) and all(3 * x.size <= step.size for x in step.operands)
+    }
+    return found - wanted - {x for step in steps if step not in native or step in found for x in step.operands}
 
 
 class _Writer:
@@ -76,9 +86,14 @@ class _Writer:
             earliest = max([turn.get(x, 0) for x in step.operands], default=0)
             is_natives_turn = earliest % 2 == 1
             turn[step] = earliest if step.is_view or is_native(step) == is_natives_turn else earliest + 1
-        for now in sorted(set(turn.values())):
-            part = [step for step in steps if turn[step] == now]
-            outside = wanted | _read_by([step for step in steps if turn[step] > now])
+        parts: dict[int, dict[Step, None]] = {now: {} for now in sorted(set(turn.values()))}
+        pairs = _all_pairs(steps, wanted, {step for step in steps if turn[step] % 2 and not step.is_view})
+        for step in steps:
+            if step not in pairs:
+                parts[turn[step]] |= dict.fromkeys([*filter(pairs.__contains__, step.operands), step])
+        for now, members in parts.items():
+            part = list(members)
+            outside = wanted | _read_by([step for later in parts if later > now for step in parts[later]]) - pairs
             if now % 2:
                 self._in_native(part, outside)
             else:
@@ -128,7 +143,8 @@ class _Writer:
             inputs = map(self.numpy.name, job.inputs)
             self.parts.append(text)
         self.uses_numpy = True
-        call = f"{self.source.name(Runner(job, block, uses_blas=not native), 'in_blocks')}({', '.join(inputs)})"
+        runner = Runner(job, block, _NATIVE_CHUNK if native else _NUMPY_CHUNK)
+        call = f"{self.source.name(runner, 'in_blocks')}({', '.join(inputs)})"
         self.lines.append(f"{', '.join(map(self.numpy.name, job.sinks))}, = {call}  # {_summary(job.steps)}")
 
 

@@ -168,8 +168,6 @@ def repeats_in(
     """The program as turns of a few patterns, or None if it hardly repeats. Views are no steps, but ways to read."""
     graph = needed(results)
     steps = [step for step in graph if not step.is_leaf and not step.is_view]
-    if len(steps) < LONG:
-        return None
     last_use = {base_of(x): i for i, step in enumerate(steps) for x in step.operands}
     last_use |= {base_of(result): len(steps) for result in results}
     pieces = _pieces(steps, last_use, is_alone, strides_of)

@@ -2,9 +2,8 @@
 
 import math
 from collections import Counter
-from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,13 +13,13 @@ from ..graph.expression import PROBES, SCATTER_ALL, Step
 from ..ops.axes import REDUCED
 from ..ops.indexing import scatter, spelled_out
 from ..ops.products import matmul
-from ..ops.reductions import summed
-from ..ops.threads import for_each, one_blas_thread
+from ..ops.reductions import largest, smallest, summed
 
 MIN_BYTES = 3 << 20  # A plan that touches less runs whole.
-_CHUNK_BYTES = 2 << 20  # The least that is worth handing to a thread.
+_ENTRY_SECONDS, _BYTE_SECONDS = 2e-11, 2e-11
+_KEPT_BYTES = 8 << 20  # A costly value up to this size is kept from one pass for the next.
 _MAX_PASSES = 4
-_WIDE_ROW = 1 << 14  # Up to this many bytes in a row, a block has enough rows to fill the lanes.
+_WIDE_ROW = 1 << 16  # Up to this many bytes in a row, a block has enough rows to fill the lanes.
 SUMMED = REDUCED  # In place of a row axis: the step adds up over the rows.
 SCATTERED = -2  # ...or adds its rows into shifted places of one array.
 ROWS = Op("rows", lambda x, axis: x)  # The current block of a whole value.
@@ -52,9 +51,24 @@ def _fit(step: Step, count: int, axes: dict[Step, int]) -> Split | None:
     if step.op.views and len(step.operands) == 1 and given[0] is None:
         return None  # A view of a whole value costs nothing as it is.
     split = split_along(step, count, given)
-    if split is not None and split.axis == SUMMED and step.op not in (summed, matmul, scatter, *PROBES):
+    is_extreme = step.op in (largest, smallest) and step.dtype.kind == "f"
+    if (
+        split is not None
+        and split.axis == SUMMED
+        and step.op not in (summed, matmul, scatter, *PROBES)
+        and not is_extreme
+    ):
         return None
     return split
+
+
+def _work(step: Step) -> int:
+    return step.args[0].shape[-1] if step.op is matmul else work_of(step)
+
+
+def work_of(step: Step) -> int:
+    """About how many instructions one entry of an elementwise step takes."""
+    return 25 if step.op.name in ("exp", "expm1", "log", "log1p", "tanh") else 1
 
 
 @dataclass
@@ -72,16 +86,25 @@ class Job:
         inside = set(self.steps)
         return list(dict.fromkeys(x for step in self.steps for x in step.operands if x not in inside))
 
+    @property
+    def seconds(self) -> float:
+        """Roughly how long native code takes on one core."""
+        entries = sum(step.size * _work(step) for step in self.steps if not step.is_view and step.op is not ROWS)
+        loaded = sum(step.size * step.dtype.itemsize for step in self.steps if step.op is ROWS)
+        return (_ENTRY_SECONDS * entries + _BYTE_SECONDS * loaded) * self.count / self.rows
+
     def shifts(self, whole: Step) -> list[int]:
         return [_shift(key, whole.shape, self.count) or 0 for key in whole.args[1]]
 
 
-def _job(count: int, sinks: list[Step], fits: dict[Step, Split], order: list[Step], block_bytes: int) -> Job | None:
-    # A later pass computes again the rows that it needs, so that none are kept.
+def _job(
+    count: int, sinks: list[Step], fits: dict[Step, Split], order: list[Step], block_bytes: int, ready: set[Step]
+) -> Job | None:
+    # A later pass computes again the rows that it needs, but for those that earlier passes have left `ready`.
     members = set(sinks)
     for step in reversed(order):
         if step in members:
-            members.update(x for x in step.operands if x in fits and fits[x].axis >= 0)
+            members.update(x for x in step.operands if x in fits and fits[x].axis >= 0 and x not in ready)
     uses = {
         (x, axis)
         for step in members
@@ -148,10 +171,18 @@ def _split(steps: list[Step], wanted: set[Step], count: int, block_bytes: int) -
     passes = sorted({level[step] for step in fits})
     if not 0 < len(passes) <= _MAX_PASSES:
         return math.inf, []
+    widest = max(step.size for step in fits)
+    for step in fits:
+        earlier = [x for x in step.operands if x in fits and level[x] < level[step]]
+        kept.update(
+            x for x in earlier if 32 * x.size <= widest or work_of(x) > 1 and x.size * x.dtype.itemsize <= _KEPT_BYTES
+        )
+    ready: set[Step] = set()
     for now in range(max(level.values()) + 1):
         stages.append([step for step in steps if level[step] == now and step not in fits])
         if sinks := [step for step in fits if level[step] == now and (axes[step] < 0 or step in kept)]:
-            job = _job(count, sinks, fits, steps, block_bytes)
+            job = _job(count, sinks, fits, steps, block_bytes, ready)
+            ready.update(sinks)
             if job is None:
                 return math.inf, []
             stages.append(job)
@@ -178,49 +209,72 @@ def stages(steps: list[Step], wanted: set[Step], block_bytes: int) -> list[Stage
             for s in best[i + 1 :]
             for x in (s.inputs if isinstance(s, Job) else [x for step in s for x in step.operands])
         }
-        found += [stage] if isinstance(stage, Job) else stages(stage, wanted | later, block_bytes)
+        if isinstance(stage, Job):
+            for sink in stage.sinks:
+                sink.is_view = False  # The job gives it memory of its own.
+            found.append(stage)
+        else:
+            found += stages(stage, wanted | later, block_bytes)
     return found
 
 
+class Chunk(NamedTuple):
+    """Some rows of a job, for one thread."""
+
+    start: int
+    stop: int
+    is_fresh: bool  # Its blocks first clear the places that they are the first to reach.
+    share: int  # Which of the partial sums is its own.
+
+
 class Runner:
-    """A function from a job's inputs to its whole results. `block(*results, *inputs, start, stop, fresh)` does rows.
+    """A function from a job's inputs to its whole results. `run(chunks, *results, *inputs)` does some chunks.
 
     The rows are cut into chunks that do not depend on the machine, and their sums are added in order, so a call
     gives the same bits however the threads run. Where rows add into their neighbours' places, the chunks leave a
-    gap between them, which is done afterwards. A fresh block first clears the places that it is the first to reach.
+    gap between them, which is done afterwards.
     """
 
-    def __init__(self, job: Job, block: Function, uses_blas: bool) -> None:
-        self.block, self.count = block, job.count
-        self.results = [(whole.shape, whole.dtype, axis == SUMMED) for whole, (_, axis) in job.sinks.items()]
+    def __init__(self, job: Job, run: Function, seconds_per_chunk: float) -> None:
+        self.run, self.count = run, job.count
+        self.results = [
+            (x.shape, x.dtype, combining(x) if axis == SUMMED else None) for x, (_, axis) in job.sinks.items()
+        ]
         self.shifts = {i: job.shifts(x) for i, (x, (_, axis)) in enumerate(job.sinks.items()) if axis == SCATTERED}
-        self.gap = max((max(shifts) - min(shifts) for shifts in self.shifts.values()), default=0)
-        sums = sum(math.prod(shape) * dtype.itemsize for shape, dtype, is_summed in self.results if is_summed)
+        self.gap = gap = max((max(shifts) - min(shifts) for shifts in self.shifts.values()), default=0)
+        sums = sum(math.prod(shape) * dtype.itemsize for shape, dtype, combine in self.results if combine)
+        worthwhile = int((job.seconds / seconds_per_chunk) ** 0.6)
+        chunks = max(min(worthwhile, job.bytes // max(32 * sums, 1), job.count // job.rows, 8 if gap else 32), 1)
+        chunks = chunks if chunks == 1 else chunks - chunks % 2
         blocks = -(-job.count // job.rows)
-        chunks = max(min(job.bytes // max(_CHUNK_BYTES, 32 * sums), job.count // job.rows, 4 if self.gap else 32), 1)
-        self.chunks = chunks if chunks == 1 else chunks - chunks % 2
-        self.cuts = [min(blocks * i // self.chunks * job.rows, job.count) for i in range(self.chunks + 1)]
-        self.limits_blas = uses_blas and self.chunks > 1 and any(step.op is matmul for step in job.steps)
+        self.cuts = [blocks * i // chunks * job.rows for i in range(1, chunks)]
+        stops = [cut - gap for cut in self.cuts] + [job.count]
+        self.chunks = np.array([Chunk(*rows, True, i) for i, rows in enumerate(zip([0, *self.cuts], stops))], np.int64)
+        self.gaps = np.array([Chunk(cut - gap, cut, False, i) for i, cut in enumerate(self.cuts) if gap], np.int64)
 
     def __call__(self, *inputs: Value) -> list[Value]:
-        chunks, cuts, gap = self.chunks, self.cuts, self.gap
-        outs = [
-            np.zeros((chunks, *shape), dtype) if is_summed else np.empty(shape, dtype)
-            for shape, dtype, is_summed in self.results
-        ]
+        outs = []
+        for shape, dtype, combine in self.results:
+            if combine is None:
+                outs.append(np.empty(shape, dtype))
+            elif combine is np.add:
+                outs.append(np.zeros((len(self.chunks), *shape), dtype))
+            else:
+                outs.append(
+                    np.full((len(self.chunks), *shape), -math.inf if combine is np.maximum else math.inf, dtype)
+                )
         for i, shifts in self.shifts.items():
             outs[i][: max(shifts)] = outs[i][self.count + max(shifts) :] = 0
-            for cut in cuts[1:-1]:
-                outs[i][cut - gap + min(shifts) : cut + max(shifts)] = 0
-
-        def some(chunk: int, start: int, stop: int, is_fresh: bool) -> None:
-            own = [out[chunk, ...] if is_summed else out for out, (_, _, is_summed) in zip(outs, self.results)]
-            self.block(*own, *inputs, start, stop, is_fresh)
-
-        with one_blas_thread() if self.limits_blas else nullcontext():
-            for_each(lambda i: some(i, cuts[i], cuts[i + 1] - (gap if i + 1 < chunks else 0), True), chunks)
-        for cut in cuts[1:-1] if gap else ():
-            some(0, cut - gap, cut, False)
+            for cut in self.cuts:
+                outs[i][cut - self.gap + min(shifts) : cut + max(shifts)] = 0
+        self.run(self.chunks, *outs, *inputs)
+        if len(self.gaps):
+            self.run(self.gaps, *outs, *inputs)
         return [
-            np.add.reduce(out, 0, dtype) if is_summed else out for out, (_, dtype, is_summed) in zip(outs, self.results)
+            combine.reduce(out, 0, dtype) if combine else out for out, (_, dtype, combine) in zip(outs, self.results)
         ]
+
+
+def combining(step: Step) -> np.ufunc:
+    """How the results of two blocks of a reduction become one."""
+    return np.maximum if step.op is largest else np.minimum if step.op is smallest else np.add

@@ -177,7 +177,8 @@ def replace(target: Handle, value: Value) -> None:
         if interpreter.has_values:
             if running_inputs:
                 note_write(target)
-            return give_value(target, value)
+            give_value(target, value)
+            return
         value = target._of(leaf(value if like.ndim else value[()]))
     target._is_array = True
     if like.ndim > 1 and not _lies_like(interpreter.node_of(value).value, like):
@@ -192,15 +193,16 @@ def _lies_like(new: Array, old: Array) -> bool:
     return new.strides == old.strides or is_stored_in(new, storage_order(old))
 
 
-def give_value(target: Handle, value: Array) -> None:
+def give_value(target: Handle, value: Array) -> Node:
     """The last part of `replace`, for a plain value of the right shape and dtype. Compiled code commits through it."""
     old = target._node
-    if value.ndim > 1 and not _lies_like(value, old.value):
-        value = stored(value, storage_order(old.value))
-    elif not value.ndim:
+    if not value.ndim:
         value, target._is_array = value[()], True
+    elif value.strides != old.value.strides and value.ndim > 1 and not _lies_like(value, old.value):
+        value = stored(value, storage_order(old.value))
     parameter = old.parameter
     target._node = node = Node(LEAF, (), (), value, parameter is not None and old.requires_grad)
     node.parameter = parameter
     if old.notes and old.op is LEAF and (name := NAME.of(old)) is not None:
         NAME.put(node, name)
+    return node

@@ -74,9 +74,11 @@ PROBES = (FINITE_PROBE, TRUE_PROBE, RANGE_PROBE)
 
 def key_of(arg: Value) -> object:
     """An argument in a form that can be hashed, and in which 1 is not 1.0."""
+    if type(arg) is int:
+        return arg
     if type(arg) is tuple:
         return tuple(map(key_of, arg))
-    return (type(arg), repr(arg)) if isinstance(arg, int | float | slice | np.generic) else arg
+    return (type(arg), repr(arg)) if isinstance(arg, (bool, float, slice, np.generic)) else arg
 
 
 class Step:

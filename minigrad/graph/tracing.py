@@ -36,10 +36,13 @@ class Tracer(Eager):
         return None
 
     def keep_constant(self, node: Node) -> None:
-        protect(node)
-        if node.op is not detach:
-            node.parents = [self.node_for(detach, (p,)) if p and p.requires_grad else p for p in node.parents]
-            node.serial = clock()
+        if None in node.parents:
+            protect(node)
+        for parent in node.parents if node.op is not detach else ():
+            if parent and parent.requires_grad:
+                node.parents = [self.node_for(detach, (p,)) if p and p.requires_grad else p for p in node.parents]
+                node.serial = clock()
+                break
 
     def parameter_node(self, source: Node, parameter: Parameter, requires_grad: bool = True) -> Node:
         route = Route(self.node_for(detach, (source,)), ())

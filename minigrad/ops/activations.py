@@ -8,7 +8,7 @@ from ..core.op import NUMPY, Joint, Op, Shape, Value, define, ufunc
 from .arithmetic import subtract
 from .base import is_recorded
 from .copies import astype
-from .discrete import equal, greater
+from .discrete import equal, greater, less
 from .elementary import LN2, exp, log1p
 from .near_one import ROUGH, mended
 from .parallel import entrywise
@@ -199,12 +199,18 @@ def _log_softmax_rule(g: Value, out: Value, x: Value, axis: Shape) -> Value:
     return shares * (g - totals) - g * np.expm1(out)
 
 
+def _without_minus_infinity(x: Value) -> Value:
+    lowest = float(np.finfo(x.dtype).min)
+    return choose(less(x, lowest), lowest, x)
+
+
 class _Shifted:
     """What the expansions of the softmax family share."""
 
-    def __init__(self, x: Value, axis: Shape, minus: Op = subtract) -> None:
+    def __init__(self, x: Value, axis: Shape, may_be_empty: bool = False) -> None:
+        """A row that `may_be_empty` may be all -inf. Its entries then count as equal."""
         self.top = largest(x, axis, True)
-        self.shifted = minus(x, self.top)
+        self.shifted = _without_minus_infinity(x) - _without_minus_infinity(self.top) if may_be_empty else x - self.top
         self.is_top = equal(self.shifted, 0)
         ties = summed(astype(self.is_top, x.dtype), axis, True) - 1.0
         self.others = summed(choose(self.is_top, 0.0, exp(self.shifted)), axis, True) + ties  # All but the top's 1.
@@ -222,7 +228,7 @@ class _Shifted:
 
 def shares_expansion(x: Value, axis: Shape) -> Value:
     """The softmax, from the parts of logsumexp."""
-    return _Shifted(x, axis, difference).softmax()
+    return _Shifted(x, axis, may_be_empty=True).softmax()
 
 
 def softmax_less_one_expansion(x: Value, axis: Shape) -> Value:
@@ -249,7 +255,7 @@ logsumexp = define(
     lambda x, axis, keepdims: _logsumexp(x, axis, keepdims)[0],
     _logsumexp_rule,
     kind="reduction",
-    expansion=lambda x, axis, keepdims: _Shifted(x, axis, difference).logsumexp(),
+    expansion=lambda x, axis, keepdims: _Shifted(x, axis, may_be_empty=True).logsumexp(),
 )
 Joint(
     _logsumexp,

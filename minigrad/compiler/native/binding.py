@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 import numpy as np
 
 from ...core.op import Function
+from . import team
 from .code import BOOL, INT, Code, Lanes, Module
 from .machine import load
 from .places import Place
@@ -58,22 +59,39 @@ def _addresses(code: Code, arrays: int, numbers: int) -> str:
 
 
 def body_of(module: Module) -> Code:
-    """The function that `callable_of` calls, on the addresses of the arguments and on some spare memory."""
-    return Code(module, "void", "body", "ptr %addresses", "ptr noalias %scratch")
+    """The function that `callable_of` calls: on the addresses of the arguments, on spare memory, and for a chunk."""
+    return Code(module, "void", "body", "ptr %addresses", "ptr noalias %scratch", "i64 %chunk")
 
 
-def callable_of(module: Module, arrays: int, numbers: int, scratch_bytes: int, is_long: bool) -> Function:
-    """The module's body as a function of some arrays and then some floats. A long one lets other threads run."""
+def _integer(code: Code, address: str) -> Lanes:
+    return Lanes(code, code.emit(f"ptrtoint ptr {address} to i64"), INT)
+
+
+def callable_of(
+    module: Module, arrays: int, numbers: int, scratch_bytes: int, is_long: bool, is_shared: bool = False
+) -> Function:
+    """The module's body as a function of some arrays and then some floats. A long one lets other threads run.
+
+    If it `is_shared`, the last two numbers are how many chunks it has, and how many threads may take them.
+    """
     code = Code(module, "ptr", "call", "ptr %self", "ptr %args", "i64 %count")
-    addresses, memory, scratch = _addresses(code, arrays, numbers), "null", "null"
+    addresses, memory, scratch = _addresses(code, arrays, numbers), "null", code.constant(0, INT)
+    chunks = threads = code.constant(1, INT)
+    if is_shared:
+        team.prepare()
+        places = (Place(pointer(code, addresses, arrays + numbers - i), 0, (), _FLOAT) for i in (2, 1))
+        chunks, threads = (place.load(code).astype(INT) for place in places)
     if scratch_bytes:
-        memory = code.call("ptr", "PyMem_RawMalloc", f"i64 {scratch_bytes + 64}")
+        memory = code.call("ptr", "PyMem_RawMalloc", str(threads * scratch_bytes + 64))
         with _where(code, f"icmp eq ptr {memory}, null"):
             code.leave("ptr " + code.call("ptr", "PyErr_NoMemory"))
-        aligned = (Lanes(code, code.emit(f"ptrtoint ptr {memory} to i64"), INT) + 63) & -64
-        scratch = code.emit(f"inttoptr {aligned} to ptr")
+        scratch = (_integer(code, memory) + 63) & -64
     state = code.call("ptr", "PyEval_SaveThread") if is_long else ""
-    code.call("void", "body", f"ptr {addresses}", f"ptr {scratch}")
+    if is_shared:
+        job = _integer(code, "@body"), _integer(code, addresses), scratch, f"i64 {scratch_bytes}", chunks, threads
+        code.call("void", team.SHARE, *map(str, job))
+    else:
+        code.call("void", "body", f"ptr {addresses}", f"ptr {code.emit(f'inttoptr {scratch} to ptr')}", "i64 0")
     if is_long:
         code.call("void", "PyEval_RestoreThread", f"ptr {state}")
     if scratch_bytes:
@@ -81,7 +99,7 @@ def callable_of(module: Module, arrays: int, numbers: int, scratch_bytes: int, i
     code.call("void", "Py_IncRef", "ptr %self")
     code.finish("ptr %self")
 
-    address, machine_code = load(module, "call")
+    (address,), machine_code = load(module, "call")
     definition = _MethodDef(b"kernel", address, _FASTCALL, None)
     new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     kept = definition, machine_code  # The function holds these as its `self`.

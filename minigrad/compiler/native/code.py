@@ -1,6 +1,6 @@
 """Writing a function in LLVM's language, with Python's operators."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
@@ -178,6 +178,14 @@ class Lanes:
         name = self.code.emit(f"shufflevector {self}, {self.like(filling).spread(self.width)}, {order}")
         return Lanes(self.code, name, self.dtype, len(lanes))
 
+    def resized(self, width: int) -> "Lanes":
+        """The first lanes, or these and some more that hold anything."""
+        if width == self.width:
+            return self
+        order = ", ".join(f"i32 {i if i < self.width else 'poison'}" for i in range(width))
+        name = self.code.emit(f"shufflevector {self}, {self.type} poison, <{width} x i32> <{order}>")
+        return Lanes(self.code, name, self.dtype, width)
+
     def spread(self, width: int) -> "Lanes":
         """One entry in every lane."""
         if self.width == width:
@@ -203,15 +211,21 @@ class Variable:
     """Lanes that can be given a new value, as in a loop. LLVM keeps them in registers."""
 
     def __init__(self, first: Lanes) -> None:
-        self._first, self._address = first, first.code.on_stack(first.type)
         self.width = first.width
+        # From one turn of a loop to the next, LLVM would take apart a vector whose width is no power of 2.
+        self._like = Lanes(first.code, "", first.dtype, power_of_two(first.width))
+        self._address = first.code.on_stack(self._like.type)
         self.set(first)
 
     def get(self) -> Lanes:
-        return self._first._result(f"load {self._first.type}, ptr {self._address}")
+        return self._like._result(f"load {self._like.type}, ptr {self._address}").resized(self.width)
 
     def set(self, value: Lanes) -> None:
-        value.code.do(f"store {value.spread(self.width)}, ptr {self._address}")
+        value.code.do(f"store {value.spread(self.width).resized(self._like.width)}, ptr {self._address}")
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
 
 
 class Module:
@@ -299,16 +313,20 @@ class Code:
         self.do(f"ret {result}\nunreached{len(self._lines)}:")
 
     @contextmanager
+    def as_long_as(self, condition: Callable[[], Lanes]) -> Iterator[None]:
+        label = f"loop{len(self._lines)}"
+        self.do(f"br label %{label}\n{label}:")
+        with self.when(condition()):
+            yield
+            self.do(f"br label %{label}\n{label}.unreached:")
+
+    @contextmanager
     def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[Lanes]:
         """`for i in range(start, stop, step)`."""
         counter = Variable(start if isinstance(start, Lanes) else self.constant(start, INT))
-        label = f"loop{len(self._lines)}"
-        self.do(f"br label %{label}\n{label}:")
-        i = counter.get()
-        with self.when(i < stop):
-            yield i
-            counter.set(i + step)
-            self.do(f"br label %{label}\n{label}.unreached:")
+        with self.as_long_as(lambda: counter.get() < stop):
+            yield counter.get()
+            counter.set(counter.get() + step)
 
     def strips(self, length: Index, *sizes: int, unrolls: bool = False) -> Iterator[tuple[Index, int]]:
         """Cut a range into strips of the first size, and yield the start and size of each, inside a loop.

@@ -6,9 +6,10 @@ import numpy as np
 
 from ...core.op import Function
 from ...graph.expression import Step
-from ..rows import SCATTERED, SUMMED, Job
+from ..rows import SCATTERED, SUMMED, Chunk, Job
+from . import team
 from .binding import body_of, callable_of, pointer
-from .code import INT, Code, Module
+from .code import INT, Code, Lanes, Module
 from .fusion import holder_of
 from .kernel import Kernel
 from .loops import fill
@@ -55,24 +56,24 @@ def whole(steps: list[Step], arrays: list[Step], numbers: list[Step]) -> Functio
 
 
 def by_blocks(job: Job) -> Function:
-    """A function of the job's whole results, `inputs_of(job.steps)`, and `rows.Runner`'s start, stop and freshness."""
+    """A function of an array of `rows.Chunk`s, the job's whole results, and `inputs_of(job.steps)`."""
     module, inputs = Module(), inputs_of(job.steps)
     code = body_of(module)
-    places = _input_places(code, inputs, len(job.sinks))
-    outs = [_argument(code, position, step) for position, step in enumerate(job.sinks)]
-    count = len(outs) + len(inputs)
-    start, stop, is_fresh = (
-        Place(pointer(code, "%addresses", count + i), 0, (), np.dtype(float)).load(code).astype(INT) for i in range(3)
-    )
+    chunk = Place(pointer(code, "%addresses", 0), 0, (), INT).moved(Lanes(code, "%chunk", INT), len(Chunk._fields))
+    start, stop, is_fresh, share = (chunk.moved(i, 1).load(code) for i in range(len(Chunk._fields)))
+    outs = [_argument(code, position, step) for position, step in enumerate(job.sinks, 1)]
+    places = _input_places(code, inputs, 1 + len(outs))
     with code.loop(start, stop, job.rows) as row:
         code.rows = (stop - row < job.rows).select(stop - row, job.rows)
         targets, adding = [], set()
         for out, (step, (part, axis)) in zip(outs, job.sinks.items()):
-            if axis == SCATTERED:
+            if axis == SUMMED:
+                out = out.moved(share, step.size)
+            elif axis == SCATTERED:
                 out, shifts = out.moved(row, out.strides[0]), job.shifts(step)
                 with code.when(is_fresh != 0):
                     fill(code, part.args[2].shape, out.moved(max(shifts), out.strides[0]), 0)
-            elif axis != SUMMED:
+            else:
                 out = out.moved(row, out.strides[axis])
             if axis in (SUMMED, SCATTERED):
                 adding.add(part)
@@ -81,4 +82,6 @@ def by_blocks(job: Job) -> Function:
         kernel.write(job.steps, targets, adding)
     code.finish()
     floats = sum(map(is_number, inputs))
-    return callable_of(module, count - floats, floats + 3, kernel.scratch_bytes, is_long=True)
+    arrays = 1 + len(outs) + len(inputs) - floats
+    native = callable_of(module, arrays, floats + 2, kernel.scratch_bytes, is_long=True, is_shared=True)
+    return lambda chunks, *args: native(chunks, *args, len(chunks), team.wake(len(chunks)))

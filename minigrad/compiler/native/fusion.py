@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from ...core.op import Shape
 from ...graph.expression import Step, base_of
 from ...ops.arithmetic import add, multiply, subtract
+from ...ops.discrete import less
 from ...ops.products import matmul
+from ...ops.selection import choose
 from ..rows import ROWS
 from .loops import REDUCTIONS
 
+_CHEAP = (add, subtract, multiply, less, choose)
 _MAX_FUSED = 64  # Steps in one loop.
 _MAX_REPEATED = 3  # Steps that are computed again for one operand.
 _WORTH_REPEATING = 2048  # Entries.
@@ -41,15 +44,17 @@ def holder_of(step: Step) -> Step:
 
 
 def _repeated(steps: list[Step], kept: Container[Step]) -> set[Step]:
-    """Cheap results of much smaller operands, such as x[:, None] - y. To store them would cost more."""
+    """Cheap results of much smaller operands, such as x[:, None] - y, or of one input. To store them costs more."""
     in_memory = {x for step in steps for x in step.operands if loop_shape(step) != x.shape}
+    computed = {step for step in steps if not step.is_view and step.op is not ROWS}
     costs: dict[Step, int] = {}
     for step in steps:
-        is_cheap = step.op in (add, subtract, multiply) and step.size >= _WORTH_REPEATING
-        if is_cheap and step not in kept and step not in in_memory:
+        if step.op in _CHEAP and step.size >= _WORTH_REPEATING and step not in kept and step not in in_memory:
             operands = set(step.operands)
             cost = 1 + sum(costs.get(x, 0) for x in operands)
-            if cost <= _MAX_REPEATED and all(x in costs or 3 * x.size <= step.size for x in operands):
+            large = [x for x in operands if x not in costs and 3 * x.size > step.size]
+            is_of_one_input = len(large) == 1 and holder_of(large[0]) not in computed and large[0].shape == step.shape
+            if cost <= _MAX_REPEATED and (not large or is_of_one_input):
                 costs[step] = cost
     return set(costs)
 

@@ -11,10 +11,12 @@ from ...graph.expression import COPY, SCATTER_ALL, Step
 from ...ops.copies import astype
 from ...ops.indexing import Key, gather, overwrite, scatter
 from ...ops.joining import joined
+from ...ops.linalg import inv, lower_root, solved
 from ...ops.products import matmul
 from ...ops.selection import choose, gate
 from ...ops.shapes import reshaped
-from ..rows import ROWS
+from ..rows import ROWS, work_of
+from . import triangles
 from .code import BOOL, INT, Code, DType, Index, Lanes
 from .fusion import Fusion, Group, holder_of, innermost_axes
 from .loops import REDUCTIONS, Store, copy, fill, nest
@@ -139,7 +141,7 @@ class Kernel:
             return [values[step] for step in stored]
 
         loads, stores = [self._load(x, shape) for x in read], [self._store(step, shape) for step in stored]
-        nest(self.code, shape, loads, compute, stores, sum(_work(step) for step in group.steps))
+        nest(self.code, shape, loads, compute, stores, sum(work_of(step) for step in group.steps))
 
     def _evaluate(self, step: Step, values: dict[Step, Lanes]) -> Lanes:
         if step in values:
@@ -162,6 +164,8 @@ class Kernel:
         op, out = step.op, self.place(step)
         if op is matmul:
             self._product(step, out)
+        elif op in (lower_root, inv, solved):
+            self._triangular(step, out)
         elif op is reshaped:
             source = step.args[0]
             copy(self.code, source.shape, self.place(source), out.with_strides(dense(source.shape)))
@@ -183,6 +187,25 @@ class Kernel:
                 key = (*[slice(None)] * axis, slice(start, start + length) if op is joined else start)
                 copy(self.code, part.shape, self.place(part), out.indexed(step.shape, key))
                 start += length
+
+    def _triangular(self, step: Step, out: Place) -> None:
+        code, a, size = self.code, self.place(step.args[0]), step.shape[0]
+        if step.op is lower_root:
+            upper = self._temporary_room(step.shape, out).with_strides(dense(step.shape))
+            copy(code, step.shape, a.with_strides(a.strides[::-1]), upper)
+            triangles.factorise(code, size, upper)
+            copy(code, step.shape, upper.with_strides(upper.strides[::-1]), out)
+            return
+        is_lower = triangles.is_lower(step.args[0])
+        if step.op is solved:
+            copy(code, step.shape, self.place(step.args[1]), out)
+        else:
+            fill(code, step.shape, out, 0)
+            fill(code, (size,), out.with_strides([sum(out.strides)]), 1)
+        if not is_lower:  # From the last row up, an upper triangle is a lower one.
+            backwards = slice(None, None, -1)
+            a, out = a.indexed((size, size), (backwards, backwards)), out.indexed(step.shape, (backwards,))
+        triangles.substitute(code, size, step.shape[1], a, out, is_identity=step.op is inv and bool(is_lower))
 
     def _put(self, value: Value, step: Step, key: Key) -> None:
         """`step[key] = value`."""
@@ -238,7 +261,3 @@ class Kernel:
 
 def _bytes(shape: Shape, dtype: DType) -> int:
     return (math.prod(shape) * dtype.itemsize + 63) // 64 * 64
-
-
-def _work(step: Step) -> int:
-    return 20 if step.op.name in ("exp", "expm1", "log", "log1p", "tanh") else 1

@@ -57,17 +57,22 @@ def _object_code(text: str) -> bytes:
     return bytes(target.emit_object(module))
 
 
-def load(module: Module, name: str) -> tuple[int, object]:
-    """The address of one of the module's functions, and the object that keeps its code in memory."""
+def publish(name: str, address: int) -> None:
+    """Let all later modules call a function."""
+    llvm.add_symbol(name, address)
+
+
+def load(module: Module, *names: str) -> tuple[list[int], object]:
+    """The addresses of some of the module's functions, and the object that keeps their code in memory."""
     text = str(module)
     with _lock:
         key = "\n".join([text, *_processor(), llvm.get_process_triple(), str(llvm.llvm_version_info)])
         code = cached(key, lambda: _object_code(text))
         for symbol in module.functions:
             if symbol.startswith("Py"):
-                llvm.add_symbol(symbol, ctypes.cast(getattr(ctypes.pythonapi, symbol), ctypes.c_void_p).value)
+                publish(symbol, ctypes.cast(getattr(ctypes.pythonapi, symbol), ctypes.c_void_p).value or 0)
         target = _target()
         engine = llvm.create_mcjit_compiler(_parsed("", target), target)
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
-        return engine.get_function_address(name), engine
+        return [engine.get_function_address(name) for name in names], engine

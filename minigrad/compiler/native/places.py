@@ -76,6 +76,10 @@ class Place(NamedTuple):
         base = steps.code.emit(f"getelementptr [{self.dtype.itemsize} x i8], ptr {self.base}, {steps * stride}")
         return Place(base, self.offset, self.strides, self.dtype)
 
+    def at(self, row: Index, column: Index) -> "Place":
+        """Of a matrix, the part that begins at this entry."""
+        return self.moved(row, self.strides[0]).moved(column, self.strides[1])
+
     def _address(self, code: Code) -> str:
         if not self.offset:
             return f"ptr {self.base}, align 1"
@@ -95,6 +99,16 @@ class Place(NamedTuple):
             return side_by_side([self.moved(i, stride).load(code) for i in range(width)])
         name = code.emit(f"load {type_name(self._stored_as, width)}, {self._address(code)}")
         return Lanes(code, name, self._stored_as, width).astype(self.dtype)
+
+    def load_padded(self, code: Code, width: int, room: int) -> Lanes:
+        """`width` floats in a row, and then zeros up to `room` lanes."""
+        if width == room:
+            return self.load(code, width)
+        kind, address = type_name(self.dtype, room), self._address(code).removesuffix(", align 1")
+        mask = ", ".join(f"i1 {int(i < width)}" for i in range(room))
+        name = f"llvm.masked.load.v{room}f{8 * self.dtype.itemsize}.p0"
+        loaded = code.call(kind, name, address, "i32 1", f"<{room} x i1> <{mask}>", f"{kind} zeroinitializer")
+        return Lanes(code, loaded, self.dtype, room)
 
     def store(self, value: Lanes, width: int = 1, stride: int = 1) -> None:
         if width > 1 and stride != 1:

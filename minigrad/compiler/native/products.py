@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from ...core.op import Shape
-from .code import Code, Lanes, Variable
+from .code import Code, Lanes, Variable, power_of_two
 from .loops import SUM, copy
 from .machine import registers
 from .places import Place, dense, length_in
 
 Scratch: TypeAlias = Callable[[Shape, Place], Place]  # Room for a copy of this shape of something.
+_TINY = 256  # Multiplications.
+_IN_FLIGHT = 8  # Additions that a processor works on at once.
 
 
 class Product(NamedTuple):
@@ -28,12 +30,13 @@ class Product(NamedTuple):
         return Product(self.n, self.k, self.m, a, b, out, self.adds)
 
 
-def _at(place: Place, row: Lanes | int, column: Lanes | int) -> Place:
-    return place.moved(row, place.strides[0]).moved(column, place.strides[1])
+def _zero(code: Code, p: Product, width: int) -> Variable:
+    return Variable(code.constant(SUM.neutral, p.out.dtype).spread(width))
 
 
-def _zeros(code: Code, p: Product, count: int, width: int) -> list[Variable]:
-    return [Variable(code.constant(SUM.neutral, p.out.dtype).spread(width)) for _ in range(count)]
+def _evenly(length: int, most: int) -> int:
+    """The size of the fewest strips, of nearly one size, that cover a length."""
+    return -(-length // -(-length // max(most, 1)))
 
 
 def _put(code: Code, p: Product, place: Place, total: Lanes) -> None:
@@ -41,41 +44,54 @@ def _put(code: Code, p: Product, place: Place, total: Lanes) -> None:
     place.store(place.load(code, total.width, stride) + total if p.adds else total, total.width, stride)
 
 
+def _loaded(code: Code, p: Product, place: Place, width: int, room: int) -> Lanes:
+    """A tiny operand may be in registers, where a masked load would not find it."""
+    is_tiny = p.m * p.k * p.n < _TINY
+    return SUM.padded(place.load(code, width), room) if is_tiny else place.load_padded(code, width, room)
+
+
 def _by_rows_of_b(code: Code, p: Product, lanes: int, spare: int) -> None:
     """Each row of the result is a sum of rows of b, which run across the lanes."""
-    vectors = min(-(-p.n // lanes), spare // 6 if p.m > 2 else spare // 3)
-    tall = min(max(spare // vectors, 1), 8, p.m)
-    tall = -(-p.m // -(-p.m // tall))  # Tiles of nearly one height.
+    needed = -(-p.n // lanes)
+    vectors = _evenly(needed, spare // 6 if p.m > 2 else spare // 3)
+    tall = _evenly(p.m, min(spare // vectors, 8))
+    # A small tile would wait for each addition. So it has several sets of totals, which take the rows of b in turn.
+    sets = max(_IN_FLIGHT // (vectors * tall), 1) if p.k >= 32 else 1
     for column, width in code.strips(length_in(code, p.n), min(vectors * lanes, p.n), min(lanes, p.n)):
+        pieces = [(start, min(lanes, width - start)) for start in range(0, width, lanes)]
         for row, height in code.strips(length_in(code, p.m), tall):
-            totals = _zeros(code, p, height, width)
-            for inner, _ in code.strips(length_in(code, p.k), 1, unrolls=p.m * vectors <= 4):
-                left, right = _at(p.a, row, inner), _at(p.b, inner, column).load(code, width, p.b.strides[1])
-                for i, total in enumerate(totals):
-                    total.set(total.get() + _at(left, i, 0).load(code) * right)
-            corner = _at(p.out, row, column)
-            for i, total in enumerate(totals):
-                _put(code, p, _at(corner, i, 0), total.get())
+            tile = [(i, start, size) for start, size in pieces for i in range(height)]
+            totals = [[_zero(code, p, power_of_two(size)) for _, _, size in tile] for _ in range(sets)]
+            for inner, taken in code.strips(length_in(code, p.k), sets, unrolls=len(tile) <= 4):
+                for turn in range(taken):
+                    a, b = p.a.at(row, inner).at(0, turn), p.b.at(inner, column).at(turn, 0)
+                    left = [a.at(i, 0).load(code) for i in range(height)]
+                    right = {j: _loaded(code, p, b.at(0, j), size, power_of_two(size)) for j, size in pieces}
+                    for (i, start, _), total in zip(tile, totals[turn]):
+                        total.set(total.get() + left[i] * right[start])
+            corner = p.out.at(row, column)
+            for (i, start, size), (first, *others) in zip(tile, zip(*totals)):
+                _put(code, p, corner.at(i, start), sum((x.get() for x in others), first.get()).resized(size))
 
 
 def _by_dots(code: Code, p: Product, lanes: int, spare: int) -> None:
     """Each entry of the result is a dot product, which runs across the lanes."""
     wide = min(p.n, 4)
     tall = min(p.m, max(spare // 2 // wide, 1), 4)
-    lanes = min(lanes * (4 if wide * tall == 1 and p.k >= 8 * lanes else 1), p.k)
+    lanes = min(lanes * (4 if wide * tall == 1 and p.k >= 8 * lanes else 1), power_of_two(p.k))
     for column, width in code.strips(length_in(code, p.n), wide):
         for row, height in code.strips(length_in(code, p.m), tall):
             pairs = [(i, j) for i in range(height) for j in range(width)]
-            totals = _zeros(code, p, len(pairs), lanes)
+            totals = [_zero(code, p, lanes) for _ in pairs]
             for inner, taken in code.strips(length_in(code, p.k), lanes):
-                a, b = _at(p.a, row, inner), _at(p.b, inner, column)
-                left = [SUM.padded(_at(a, i, 0).load(code, taken), lanes) for i in range(height)]
-                right = [SUM.padded(_at(b, 0, j).load(code, taken), lanes) for j in range(width)]
+                a, b = p.a.at(row, inner), p.b.at(inner, column)
+                left = [_loaded(code, p, a.at(i, 0), taken, lanes) for i in range(height)]
+                right = [_loaded(code, p, b.at(0, j), taken, lanes) for j in range(width)]
                 for (i, j), total in zip(pairs, totals):
                     total.set(total.get() + left[i] * right[j])
-            corner = _at(p.out, row, column)
+            corner = p.out.at(row, column)
             for (i, j), total in zip(pairs, totals):
-                _put(code, p, _at(corner, i, j), SUM.across(total.get()))
+                _put(code, p, corner.at(i, j), SUM.across(total.get()))
 
 
 def _cost_by_rows(p: Product, lanes: int) -> float:

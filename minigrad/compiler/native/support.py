@@ -10,10 +10,12 @@ from ...ops.copies import astype
 from ...ops.discrete import LOGIC
 from ...ops.indexing import ARRAY, gather, overwrite, scatter
 from ...ops.joining import joined, stacked
+from ...ops.linalg import inv, lower_root, solved
 from ...ops.products import matmul
 from ...ops.selection import absolute, choose, gate, maximum, minimum
 from ...ops.shapes import reshaped
 from ..rows import ROWS
+from . import triangles
 from .loops import REDUCTIONS
 
 _DTYPES = "fd?bBhHiIlq"
@@ -59,6 +61,9 @@ def is_native(step: Step, in_job: bool = False) -> bool:
         return len(step.args) == 3 and bool not in map(type, step.args[2]) and not has_spare_axes
     if any(x.dtype != step.dtype for x in values):
         return False
+    if op in (lower_root, inv, solved):
+        is_triangle = op is lower_root or triangles.is_lower(step.args[0]) is not None
+        return is_triangle and all(len(x.shape) == 2 for x in values) and max(step.shape) <= triangles.LARGEST
     if op is matmul:
         x, y = step.args
         columns = y.shape[-1] if len(y.shape) > 1 else 4  # A product with a vector is bound by memory.

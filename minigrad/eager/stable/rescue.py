@@ -14,6 +14,7 @@ import numpy as np
 from ...core.node import Node
 from ...core.op import Op, Value
 from ...ops.arithmetic import add, divide, multiply, power, square, subtract
+from ...ops.base import shape_of
 from ...ops.copies import astype
 from ...ops.elementary import LN2, LN10, cbrt, exp, log, log1p, log2, log10, sqrt
 from ...ops.logarithms import SignedLog, exponent_of
@@ -79,17 +80,34 @@ def _limits(host: Host, op: Op, operands: Sequence[Value], marks: Container[obje
     if op in _PRODUCTS and (EXTREME in marks or CANCELLED in marks):
         large = min(limits.large, _MAGNIFIES_ROUNDING) if CANCELLED in marks else limits.large
         factors = operands[op.takes_logs]
-        found = [Limit(x, 0, limits.largest) for x in real if EXTREME.of(x)]
+        found = []
         for x, other in zip(factors, reversed(factors)):
-            if _is_real(x) and (EXTREME.of(x) or CANCELLED.of(x)):
+            if _is_real(x) and _is_small_and_moderate(host, x, other):
+                found.append(Limit(x, limits.low, limits.large, False))
+            elif _is_real(x) and (EXTREME.of(x) or CANCELLED.of(x)):
                 found += _beside(x, other, 0, large)
-            if _is_real(x) and EXTREME.of(x) and _may_have_underflowed(other):
-                is_huge = not host.is_within(x, 0, limits.large)
-                found.append(Limit(other, limits.low, math.inf, False) if is_huge else Limit(x, 0, limits.large))
+                if EXTREME.of(x):
+                    found += _of_extreme_factor(host, x, other)
         return found
     if EXTREME in marks and op in _SUMS:
         return [Limit(x, 0, limits.largest) for x in real if EXTREME.of(x)]
     return []
+
+
+def _is_small_and_moderate(host: Host, x: Node, other: Value) -> bool:
+    """Tracing marks all that may become extreme. To check that it has not is cheaper than to check a larger factor."""
+    if not EXTREME.of(x) or CANCELLED.of(x) or 4 * math.prod(x.shape) > math.prod(shape_of(other)):
+        return False
+    return host.is_within(x, RANGES[dtype_of(x)].low, RANGES[dtype_of(x)].large)
+
+
+def _of_extreme_factor(host: Host, x: Node, other: Value) -> list[Limit]:
+    limits = RANGES[dtype_of(x)]
+    if not _may_have_underflowed(other):
+        return [Limit(x, 0, limits.largest)]
+    if host.is_within(x, 0, limits.large):
+        return [Limit(x, 0, limits.large)]
+    return [Limit(x, 0, limits.largest), Limit(other, limits.low, math.inf, False)]
 
 
 def _is_magnifying_power(op: Op, operands: Sequence[Value]) -> bool:
