@@ -1,4 +1,11 @@
+import warnings
+from contextlib import contextmanager
+from types import SimpleNamespace
+from unittest import mock
+
 import numpy as np
+
+from minigrad.compiler import function
 
 
 def central_differences(f, x, step=1e-4):
@@ -21,3 +28,18 @@ def assert_close(actual, expected, rtol=1e-12):
 
 def bce(a, y):
     return -(y * np.log(a) + (1 - y) * np.log(1 - a))
+
+
+@contextmanager
+def compiled_calls():
+    """Counts the cases that jit makes. A call that runs eagerly after all is an error."""
+    counts = SimpleNamespace(traces=0)
+    make = function.Case
+
+    def counted(*args):
+        counts.traces += 1
+        return make(*args)
+
+    with mock.patch.object(function, "Case", counted), warnings.catch_warnings():
+        warnings.filterwarnings("error", "jit ")
+        yield counts

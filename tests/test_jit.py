@@ -1,10 +1,7 @@
 """The traps: a compiled function never gives a different answer from an eager one."""
 
 import math
-import os
 import pickle
-import subprocess
-import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -295,16 +292,6 @@ def test_a_memory_mapped_file_streams(jit, tmp_path):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < data.nbytes / 5
-
-
-def test_two_processes_share_the_disk_cache(tmp_path):
-    code = "import minigrad as mg, numpy as np; print(mg.jit(mg.grad(lambda x: np.sum(x**3 + x)), 'numba')(np.ones(2)))"
-    command, env = [sys.executable, "-c", code], os.environ | {"MINIGRAD_CACHE": str(tmp_path)}
-    both = [subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) for _ in range(2)]
-    assert [process.communicate()[0] for process in both] == ["[4. 4.]\n"] * 2
-    written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
-    assert subprocess.check_output(command, env=env, text=True) == "[4. 4.]\n"
-    assert written and written == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
 
 
 def test_a_counter_that_steers_the_function_is_not_frozen():

@@ -13,7 +13,7 @@ from .turns import turn_by_turn
 _SMALL = 20_000  # The mean entries of a step, up to which a long program keeps all its values in one arena.
 # Rough times in seconds. They are counted, not measured, so that a program runs the same way every time.
 _NUMPY_STEP, _NUMPY_ENTRY = 0.7e-6, 0.5e-9
-_COMPILING, _COMPILING_STEP = 0.05, 1e-3
+_COMPILING, _COMPILING_STEP = 0.15, 2e-3
 
 
 def _function_for(native: bool, pattern: Pattern) -> Function:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
 
+BY_NAME = frozenset({"getattr", "hasattr", "setattr", "delattr"})
 _LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 
 
@@ -18,6 +19,7 @@ class Mentions:
     stored_cells: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
     matches_classes: bool = False
+    by_computed_name: set[str] = field(default_factory=set)  # Those of getattr and its kin that get no literal name.
 
 
 def _code_objects(code: CodeType) -> Iterator[CodeType]:
@@ -35,6 +37,22 @@ def _strings(constant: object) -> Iterator[str]:
             yield from _strings(part)
 
 
+def _after_attributes(instructions: list[dis.Instruction], load: int) -> int:
+    end = load + 1
+    while instructions[end].opname in _LOADS_ATTRIBUTE:
+        end += 1
+    return end
+
+
+def _is_given_a_literal(instructions: list[dis.Instruction], load: int) -> bool:
+    """Whether a call looks like `getattr(self.layer, "bias")` or `getattr(layer, "bias", None)`."""
+    if not instructions[load + 1].opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")):
+        return False
+    name, *following = instructions[_after_attributes(instructions, load + 1) :][:2]
+    is_literal = name.opname == "LOAD_CONST" and isinstance(name.argval, str)
+    return is_literal and following[0].opname in ("PRECALL", "CALL", "LOAD_CONST", "LOAD_SMALL_INT")
+
+
 @lru_cache(4096)
 def mentions_of(outermost: CodeType) -> Mentions:
     found = Mentions()
@@ -43,11 +61,12 @@ def mentions_of(outermost: CodeType) -> Mentions:
         instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
         for position, instruction in enumerate(instructions):
             opname, name = instruction.opname, instruction.argval
-            if opname in ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"):
-                end = position + 1
-                while opname.startswith("LOAD") and instructions[end].opname in _LOADS_ATTRIBUTE:
-                    end += 1
+            is_global = opname in ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")
+            if is_global and name.isidentifier():  # The others are pytest's, for the message of a failed `assert`.
+                end = _after_attributes(instructions, position) if opname.startswith("LOAD") else position + 1
                 found.globals.setdefault(name, set()).add(tuple(i.argval for i in instructions[position + 1 : end]))
+                if name in BY_NAME and not _is_given_a_literal(instructions, position):
+                    found.by_computed_name.add(name)
             if opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
                 found.stored_globals.add(name)
             elif opname in ("STORE_DEREF", "DELETE_DEREF") and name in outermost.co_freevars:

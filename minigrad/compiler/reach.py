@@ -8,6 +8,7 @@ import random
 import sys
 from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, defaultdict, deque
 from collections.abc import Iterable, Iterator
+from dataclasses import is_dataclass
 from enum import Enum
 from fractions import Fraction
 from functools import cached_property, partial
@@ -36,7 +37,7 @@ from ..eager.snapshots import is_frozen
 from ..eager.tensor import Tensor
 from ..transforms import Transformed
 from . import trust
-from .bytecode import Mentions, mentions_of
+from .bytecode import BY_NAME, Mentions, mentions_of
 from .effects import WriteOnly
 from .errors import Untraceable
 from .guards import Guards, content_of
@@ -106,6 +107,7 @@ class Reach:
         self.words: set[str] = set()  # All that the user's code mentions.
         self.stored: set[str] = set()  # The globals and the variables of closures that it assigns to.
         self.inspecting_scopes: list[dict[str, Value]] = []
+        self._reflects = False  # Whether that code can get at an attribute without naming it.
         self._our_words: set[str] = set()
         self._holders: dict[int, tuple[Value, set[str]]] = {}  # What has attributes, and those that were visited.
         self._constructed: set[type] = set()
@@ -198,7 +200,7 @@ class Reach:
         if objection := trust.objection_to(f):
             raise Untraceable(objection)
         if f.__name__ in trust.REFLECTION:
-            self.words.add(f.__name__)
+            self._reflects = True
 
     def _array(self, array: Value) -> None:
         if array.dtype.hasobject:
@@ -240,7 +242,9 @@ class Reach:
     def read_code(self, f: FunctionType) -> Mentions:
         """Guard all of a function but the globals and the closure that it names."""
         mentions = mentions_of(f.__code__)
-        self.words |= mentions.words
+        is_of_a_dataclass = f.__code__.co_qualname.startswith("__create_fn__")  # It only compares classes.
+        self.words |= mentions.words - {"__class__"} if is_of_a_dataclass else mentions.words
+        self._reflects |= not mentions.words.isdisjoint(("__dict__", "__getattribute__"))
         self.stored |= mentions.stored_globals | mentions.stored_cells
         self.guards.attribute(f, "__code__")
         for name in ("__defaults__", "__kwdefaults__"):
@@ -270,7 +274,9 @@ class Reach:
         elif "<locals>" not in f.__code__.co_qualname or trust.home_of(f).startswith(("minigrad", "numpy", "scipy")):
             self._library_function(f)
             self.visit(getattr(f, "__wrapped__", None))
-        elif trust.home_of(f) in ("contextlib", "dataclasses", "functools") and not hasattr(f, "registry"):
+        elif trust.home_of(f) in ("collections", "contextlib", "dataclasses", "functools") and not hasattr(
+            f, "registry"
+        ):
             self.visit(getattr(f, "__wrapped__", None))
         else:
             raise _refusal(f)
@@ -293,7 +299,8 @@ class Reach:
         if name not in scope:
             if name not in INSPECTING:
                 self.guards.missing(scope, frozenset([name]), scope.pop)
-            self.visit(f.__builtins__.get(name))  # type: ignore[attr-defined]
+            if name not in BY_NAME or name in mentions_of(f.__code__).by_computed_name:
+                self.visit(f.__builtins__.get(name))  # type: ignore[attr-defined]
             return
         self.guards.item(scope, name)
         for chain in chains:
@@ -347,15 +354,20 @@ class Reach:
     def _is_in_reach(self, holder: Value, name: str) -> bool:
         is_special = name.startswith("__") and name.endswith("__")
         if isinstance(holder, ModuleType):
-            is_dynamic = not trust.is_trusted(holder) and not is_special and "getattr" in self.words
+            is_dynamic = not trust.is_trusted(holder) and not is_special and self._reflects
             return name in self.words or is_dynamic
         if name in _CONSTRUCTORS and isinstance(holder, type):
-            return holder in self._constructed or not self.words.isdisjoint(("type", "__class__", "replace"))
+            return (
+                holder in self._constructed
+                or not self.words.isdisjoint(("type", "__class__"))
+                or self._reflects
+                and is_dataclass(holder)
+            )
         if name in _NEVER_RUN or name == "__wrapped__":
             return name in self.words and name != "__dict__"
         if is_special or name in self.words or name in self._our_words or name in trust.CALLED_BY_LIBRARIES:
             return True
-        if isinstance(holder, _WRAPPERS) or not self.words.isdisjoint(trust.REFLECTION):
+        if isinstance(holder, _WRAPPERS) or self._reflects:
             return True
         return hasattr(type(holder), "named_parameters") and _holds_a_model(vars(holder).get(name))
 
@@ -385,7 +397,7 @@ class Reach:
                 self._attribute(holder, name)
         for holder, _ in self._holders.values():
             self._guard_names(holder)
-        reads_settings = not self.words.isdisjoint({"get_last_lr", "state_dict", "param_groups", *trust.REFLECTION})
+        reads_settings = self._reflects or not self.words.isdisjoint({"get_last_lr", "state_dict", "param_groups"})
         for holder, key in self._varying:
             self.guards.item(holder, key, is_checked=reads_settings or key in self.words)
 

@@ -217,6 +217,9 @@ class Trace(Tracer):
         else:
             self.now[handle] = node
 
+    def note_tensor(self, node: Node) -> None:
+        self._plain[node] = self._numbers[node] = False
+
     def take_layout(self, handle: Handle) -> None:
         if self._uncomputed and handle.ndim > 1:
             self._unknown_layouts.append(handle)

@@ -22,8 +22,7 @@ NEW_RANDOM_NUMBERS = (
 
 # With one of these, code can get at an attribute without naming it.
 REFLECTION = frozenset(
-    "getattr setattr delattr hasattr vars dir __dict__ __getattribute__ attrgetter methodcaller "
-    "asdict astuple replace fields deepcopy".split()
+    "getattr setattr delattr hasattr vars dir attrgetter methodcaller asdict astuple replace fields deepcopy".split()
 )
 # Trusted code calls these on whatever it is given.
 CALLED_BY_LIBRARIES = frozenset(

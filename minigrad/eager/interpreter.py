@@ -170,6 +170,9 @@ class Eager(Interpreter):
         """A node that gives a parameter the value of `source`."""
         return leaf(source.value, requires_grad, parameter)
 
+    def note_tensor(self, node: Node) -> None:
+        """The user has asked for this value as a tensor."""
+
     def take_layout(self, handle: Handle) -> None:
         """Something is about to depend on how this tensor lies in memory."""
 

@@ -52,6 +52,7 @@ class Tensor(ArrayLike):
             node = node_of(data.detach())
         else:
             node = node_of(identity(data))
+            current.get().note_tensor(node)
         self._node = current.get().parameter_node(node, Parameter()) if requires_grad else node
         self._view = None
         self._is_array = True
