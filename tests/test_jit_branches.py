@@ -131,9 +131,9 @@ def test_a_call_that_is_made_again_says_so(jit):
 
 
 FORMS = [
-    "np.exp({})", "np.log(np.exp({}) + np.exp({}))", "({} * {})", "({} / (1 + np.exp({})))", "mg.sigmoid({})", "({} - {})",
-    "np.log(mg.sigmoid({}))", "np.tanh({})", "np.log(np.exp({}) * np.exp({}))", "({} if a > b else {})", "np.maximum({}, {})",
-    "(np.exp({}) / (np.exp(a) + np.exp(b)))", "np.log(1 - mg.sigmoid({}))", "np.sqrt(np.exp({}))",
+    "np.exp({})", "np.log(np.exp({}) + np.exp({}))", "({} * {})", "({} / (1 + np.exp({})))", "mg.sigmoid({})",
+    "({} - {})", "np.log(mg.sigmoid({}))", "np.tanh({})", "np.log(np.exp({}) * np.exp({}))", "({} if a > b else {})",
+    "np.maximum({}, {})", "(np.exp({}) / (np.exp(a) + np.exp(b)))", "np.log(1 - mg.sigmoid({}))", "np.sqrt(np.exp({}))",
 ]  # fmt: skip
 
 

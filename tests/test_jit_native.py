@@ -17,14 +17,16 @@ from minigrad.compiler.native import cache
 
 STEPS = [
     "{a} + {b}", "{a} * {b}", "{a} / (2 + {b} ** 2)", "np.tanh({a})", "np.log(mg.sigmoid({a}))", "np.exp(-{a} ** 2)",
-    "mg.softmax({a}, {axis})", "mg.log_softmax({a}, {axis})", "{a} - mg.logsumexp({b}, {axis}, True)", "np.sin({a}) * v",
-    "{a} - {b}.mean({axis}, keepdims=True)", "{a} * np.tanh({b}.sum(({axis}, {other}), keepdims=True))", "np.flip({a}, {axis})",
+    "mg.softmax({a}, {axis})", "mg.log_softmax({a}, {axis})", "{a} - mg.logsumexp({b}, {axis}, True)",
+    "np.sin({a}) * v", "{a} - {b}.mean({axis}, keepdims=True)",
+    "{a} * np.tanh({b}.sum(({axis}, {other}), keepdims=True))", "np.flip({a}, {axis})",
     "{a} - {b}.max({axis}, keepdims=True)", "{a} + {b}.min() / 9", "{a} @ W", "{a} @ W.T + ({b} @ v)[..., None]",
     "np.tanh({a} @ np.swapaxes({b}, -1, -2) / len(v)) @ {a} / {a}.shape[-2] if {a}.shape[-2] < 200 else {a}",
     "np.where({b} > 0.123, {a}, -{b})", "mg.relu({a}) + abs({b})", "np.roll({a}, 1, {axis})", "{a}[order]",
     "np.concatenate([{a}[..., 1:], {b}[..., :1]], -1)", "np.stack([{a}, {b}], {axis}).sum({axis})",
-    "{a}.reshape({a}.shape[::-1]).T", "{a} * np.sum(({b}[..., None, :] - W) ** 2, -1) / len(v)", "np.clip({a}, -0.5, v)",
-    "{a} * np.prod(1 + {b}[..., :3] / 9, -1, keepdims=True)", "({a} > {b}) * {a} + np.sign({b}) * np.floor(v)",
+    "{a}.reshape({a}.shape[::-1]).T", "{a} * np.sum(({b}[..., None, :] - W) ** 2, -1) / len(v)",
+    "np.clip({a}, -0.5, v)", "{a} * np.prod(1 + {b}[..., :3] / 9, -1, keepdims=True)",
+    "({a} > {b}) * {a} + np.sign({b}) * np.floor(v)",
 ]  # fmt: skip
 
 

@@ -109,7 +109,9 @@ TERMS = {
     "nested[0][0] * nested[1]['k'][0]": ["nested[0][0] = v", "nested[1]['k'][0][2] = v"],
     "x * (3 in members)": ["members ^= {3}"],
     "x * queue[0] * next(iter(ordered.values()))": ["queue.appendleft(v)", "ordered.move_to_end(next(iter(ordered)))"],
-    "x * default['a'] * chain['a'] * listed[0]": ["default['a'] = v", "chain['a'] = v", "chain.maps[1]['a'] = v", "listed[0] = v"],
+    "x * default['a'] * chain['a'] * listed[0]": [
+        "default['a'] = v", "chain['a'] = v", "chain.maps[1]['a'] = v", "listed[0] = v",
+    ],
     "pair.u * pair.v": ["pair = pair._replace(u=v)", "pair.v[0] = v"],
     "x * config.rate": ["config.rate = v"],
     "x * abs(-2)": ["abs = lambda x, v=v: v"],
@@ -241,8 +243,8 @@ def test_what_a_step_never_names_does_not_matter():
 
         @mg.jit
         def train_step(self, X):
-            assert hasattr(self.model, "weight")
-            loss = np.mean(self.model(X) ** 2)
+            loss = np.mean(self.model(X) ** 2) * getattr(self, "scale", 1)
+            assert loss.ndim == 0
             loss.backward()
             self.optimizer.step()
             return loss.item()
