@@ -190,7 +190,7 @@ def test_state_that_jit_does_not_understand(make, tmp_path):
     ("f", "reason"),
     [
         (lambda x: x + (time.time() > 0), "time.time"),
-        (lambda x: x + len(f"{x}") * 0 + 1, "prints or converts"),
+        (lambda x: x + len(f"{x}") * 0 + 1, r"test_jit_state.py, line \d+ prints"),
         (lambda x: x + (open(os.devnull).close() is None), "open"),  # noqa: SIM115
         (lambda x: x + (sys._getframe() is not None), "_getframe"),
     ],
@@ -317,3 +317,62 @@ def test_a_number_that_python_needs_spares_the_other_stand_ins():
     with compiled_calls() as calls:
         assert_close([compiled(1.0, rate) for rate in (1.0, 2.0, 3.0)], np.exp(2) * np.array([1, 2, 3]))
     assert calls.traces == 1
+
+
+def reciprocal(a):
+    try:
+        return min(1 / a, 10.0)
+    except ZeroDivisionError:
+        return 0.0
+
+
+class Config(dict):
+    __getattr__ = dict.__getitem__
+
+
+CONFIG = Config(rate=3.0)
+
+
+@pytest.mark.filterwarnings("ignore:jit ran")
+@pytest.mark.parametrize(
+    ("f", "points"),
+    [
+        (lambda y: sum({0: 1.0, 1: 10.0}.get(label, 1.0) for label in y), np.array([[1, 1, 0], [0, 2, 1]])),
+        (lambda y: len(set(y)), np.array([[1, 1, 2], [1, 2, 3]])),
+        (lambda x: np.argmax(x) in {0, 1}, np.eye(3)),
+        (lambda a: a * ((a > 0) + (a > 1)), [2.0, 0.5, -1.0]),
+        (lambda x: (x[0].item() > 0) + (x[1].item() > 0), [np.ones(2), np.array([1.0, -1])]),
+        (reciprocal, [2.0, 0.0, 0.01]),
+        (lambda x: x * CONFIG.rate, [1.0]),
+    ],
+)
+def test_pythons_own_numbers_keep_their_ways(f, points):
+    compiled = mg.jit(f)
+    for x in points:
+        assert compiled(x) == f(x) and type(compiled(x)) is type(f(x))
+
+
+def test_results_have_the_types_of_eager_ones():
+    w, kept = mg.parameter(np.ones(2)), mg.tensor(np.zeros(2))
+
+    def f(x):
+        loss = np.sum(w * w * x)
+        loss.backward()
+        kept[:] = w.grad
+        return w.grad, w.data + 1, mg.gradients(loss, w), optim.clip_grad_norm_([w], 9.0), kept, loss, x + 1
+
+    assert [type(result) for result in mg.jit(f)(np.ones(2))] == [type(result) for result in f(np.ones(2))]
+
+
+def test_a_counter_goes_on_counting_once_the_function_runs_eagerly():
+    class Counting:
+        calls = 0
+
+        def __call__(self, x):
+            self.calls += 1
+            return x
+
+    counting = Counting()
+    compiled = mg.jit(counting)
+    with pytest.warns(RuntimeWarning, match="changes Python"):
+        assert [(compiled(1.0), counting.calls)[1] for _ in range(6)] == [1, 2, 3, 4, 5, 6]

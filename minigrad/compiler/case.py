@@ -131,11 +131,11 @@ class _Writer:
         ]
 
     def _result(self, node: Node, value: str) -> str:
-        if not self.trace.is_plain(node):
+        if not self.trace.is_plain[node]:
             return f"wrap(released({value}))" if node.requires_grad else f"wrap(leaf({value}))"
         if node in self.trace.zero_dimensional:
             return f"np.array({value})"
-        return f"float({value})" if self.trace.is_python_float(node) else value
+        return f"float({value})" if self.trace.is_python_float[node] else value
 
     def _spelled(self, tree: Value, leaves: Iterator[str]) -> str:
         parts = branches(tree)

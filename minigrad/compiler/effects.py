@@ -12,7 +12,7 @@ from ..transforms.trees import flatten
 from .errors import Untraceable
 from .guards import Guard, Guards, is_same
 
-CHANGES_STATE = "it changes Python variables (keep state in tensors, and return what you want to log)"
+CHANGES_STATE = "it changes Python variables or attributes (keep state in tensors, and return what you want to log)"
 READS_A_COUNTER = "it reads a Python counter or log that it adds to (pass the count in as an argument)"
 
 

@@ -18,6 +18,7 @@ from ..eager.sites import warn
 from ..eager.tensor import Tensor
 from ..transforms.trees import flatten
 from .case import ALIASED, MISS, Case, Refusal
+from .effects import CHANGES_STATE
 from .errors import Untraceable
 from .progress import showing_progress
 from .recording import record
@@ -61,7 +62,8 @@ class Compiled:
         self.backend = backend if backend != "auto" else "numba" if _has_llvm() else "numpy"
         self._cases: dict[bool, list[Case]] = {True: [], False: []}  # By whether gradients are being recorded.
         self._latest: Case | None = None
-        self._reasons: list[str] = []  # Why calls ran eagerly.
+        self._reasons: dict[str, None] = {}  # Why calls ran eagerly.
+        self._warned: set[str] = set()
         self._hits, self._credit = 0, float(_CREDIT)
         self._has_given_up = False
         self._lock = threading.RLock()
@@ -72,7 +74,7 @@ class Compiled:
         if self._latest is not None:
             return self._latest.source
         if self._reasons:
-            return f"# This function runs eagerly, because {self._reasons[-1]}."
+            return f"# This function runs eagerly, because {next(reversed(self._reasons))}."
         return "# Nothing has been traced yet: call the function once."
 
     def __reduce__(self) -> Any:
@@ -163,7 +165,9 @@ class Compiled:
     def _traced(self, args: Value, keywords: dict[str, Value], computes_all: bool) -> tuple[Case, Any]:
         name = getattr(self, "__name__", "a function")
         with self._lock, showing_progress(name) as progress, _without_garbage_collection():
-            recording = record(self.uncompiled, args, keywords, computes_all)
+            recording = record(
+                self.uncompiled, args, keywords, computes_all, may_count=CHANGES_STATE not in self._reasons
+            )
             progress.stage = "compiling"
             self._latest = case = Case(recording, self._asked if self.backend == "numba" else "numpy")
             del recording
@@ -180,8 +184,9 @@ class Compiled:
             self._warn(_THIS_FUNCTION, reason)
 
     def _warn(self, what: str, reason: str) -> None:
-        if reason not in self._reasons:
-            self._reasons.append(reason)
+        self._reasons[reason] = None
+        if what not in self._warned:
+            self._warned.add(what)
             warn(f"{what}, because {reason}", RuntimeWarning)
 
 

@@ -1,12 +1,13 @@
 """Conditions on Python's state, as lines of code. A compiled case is used only while all of its own hold."""
 
 import copy
+import sys
 from collections import deque
-from collections.abc import Callable, Mapping, MutableMapping, MutableSequence
+from collections.abc import Callable, MutableMapping, MutableSequence
 from dataclasses import dataclass
 from functools import partial
 from operator import getitem, is_, setitem
-from types import CellType
+from types import BuiltinFunctionType, CellType, MethodType
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from .source import Source
 
 _MAX_GUARDS = 20_000
 _EQUAL_IF_SAME_BITS = (float, complex, np.generic)
-_EQUAL_IF_EQUAL = (int, str, bytes, range, slice, np.dtype)
+_EQUAL_IF_EQUAL = (int, str, bytes, range, slice, np.dtype, MethodType, BuiltinFunctionType)
 
 
 @dataclass(eq=False)
@@ -39,8 +40,7 @@ def is_same(x: Value, y: Value) -> bool:
         return len(x) == len(y) and all(map(is_same, x, y))
     if isinstance(x, _EQUAL_IF_SAME_BITS):
         return np.asarray(x).tobytes() == np.asarray(y).tobytes()
-    is_method = hasattr(x, "__self__") and callable(x)
-    return (is_method or isinstance(x, _EQUAL_IF_EQUAL)) and bool(x == y)
+    return isinstance(x, _EQUAL_IF_EQUAL) and bool(x == y)
 
 
 def has_items(items: Value, expected: list[Value]) -> bool:
@@ -49,6 +49,13 @@ def has_items(items: Value, expected: list[Value]) -> bool:
 
 def content_of(array: Array) -> object:
     return array.shape, array.dtype, array.strides, array.tobytes() if array.nbytes <= SMALL_BYTES else checksum(array)
+
+
+def _table_content(table: Value) -> object:
+    hashes = sys.modules["pandas"].util.hash_pandas_object(table).to_numpy()
+    if table.ndim == 1:
+        return hashes.tobytes(), table.dtype, table.name
+    return hashes.tobytes(), table.dtypes.tolist(), table.columns.tolist()
 
 
 def _refill(holder: Value, before: Value) -> None:
@@ -77,7 +84,7 @@ class Guards:
     def same(self, expression: str, value: Value) -> str:
         """The condition that an expression still gives this value."""
         name = self.source.variable(value)
-        if isinstance(value, (*_EQUAL_IF_SAME_BITS, *_EQUAL_IF_EQUAL, tuple)) or hasattr(value, "__self__"):
+        if isinstance(value, (*_EQUAL_IF_SAME_BITS, *_EQUAL_IF_EQUAL, tuple)):
             return f"({expression} is {name} or {self.name(is_same, 'is_same')}({expression}, {name}))"
         return f"{expression} is {name}"
 
@@ -99,19 +106,30 @@ class Guards:
         scope = vars(kind)
         self._place(f"{self.name(scope)}[{self.name(name)}]", lambda: scope[name], partial(setattr, kind, name))
 
-    def cell(self, cell: CellType) -> None:
-        self.attribute(cell, "cell_contents")
+    def class_names(self, kind: type) -> None:
+        names = frozenset({*vars(kind), "__slotnames__"})  # `copy` and `pickle` add that one.
 
-    def missing(self, scope: Mapping[str, Value], names: frozenset[str], remove: Callable[[str], object]) -> None:
+        def undo(before: None) -> None:
+            for name in vars(kind).keys() - names:
+                delattr(kind, name)
+
+        self._add(Guard(f"{self.name(vars(kind))}.keys() <= {self.name(names)}", None, lambda: None, undo))
+
+    def empty_cell(self, cell: CellType) -> None:
+        check = f"{self.name(cell)} == {self.name(CellType())}"
+        self._add(Guard(check, None, lambda: None, lambda before: delattr(cell, "cell_contents")))
+
+    def missing(self, scope: dict[str, Value], names: frozenset[str]) -> None:
         """None of these names is in the scope."""
 
         def undo(before: None) -> None:
             for name in names.intersection(scope):
-                remove(name)
+                del scope[name]
 
-        check = f"{self.name(names)}.isdisjoint({self.name(scope)})"
         if len(names) == 1:
             check = f"{self.name(*names)} not in {self.name(scope)}"
+        else:
+            check = f"{self.name(scope)}.keys().isdisjoint({self.name(names)})"
         self._add(Guard(check, None, lambda: None, undo))
 
     def condition(self, check: str) -> None:
@@ -140,6 +158,11 @@ class Guards:
         else:
             self.condition(check)
         self.arrays.append(array)
+
+    def table(self, table: Value) -> None:
+        """A pandas object."""
+        check = f"{self.name(_table_content, 'content_of')}({self.name(table)}) == {self.name(_table_content(table))}"
+        self._add(Guard(check, table.copy(), lambda: table, table.__init__))
 
     def holds(self, guard: Guard) -> bool:
         try:

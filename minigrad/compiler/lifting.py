@@ -179,6 +179,8 @@ class Lifter:
         if type(f) is partial:
             args = [self._named(f"{name(f)}.args[{i}]", x) for i, x in enumerate(f.args)]
             keywords = self._named(f"{name(f)}.keywords", f.keywords) if f.keywords else {}
+            if not keywords:
+                self.require(f"not {name(f.keywords)}")
             return partial(self.function(f.func), *args, **keywords)
         if not self.limits.copies_scopes or type(f) is not FunctionType or trust.is_trusted(f):
             self.reach.visit(f)

@@ -14,7 +14,8 @@ from ..graph.expression import FINITE_PROBE, RANGE_PROBE, TRUE_PROBE, Step, key_
 from ..ops.arithmetic import add, fmod, remainder
 from ..ops.copies import argument, astype, detach, identity, stored, stored_like
 from ..ops.selection import choose, maximum
-from .trace import Trace, is_discrete
+from .provenance import is_discrete
+from .trace import Trace
 
 _FLOAT = np.dtype(float)
 _KEEP_THE_VALUE = frozenset({identity, argument, detach, stored, stored_like, astype})

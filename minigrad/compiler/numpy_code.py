@@ -13,7 +13,8 @@ from ..ops.products import matmul
 from ..ops.reductions import summed
 from ..ops.shapes import broadcast, permuted, reshaped
 from ..ops.threads import for_each, one_blas_thread
-from .rows import ROWS, SCATTERED, SUMMED, Block, Chunk, Job, combining
+from .rows import ROWS, SCATTERED, SUMMED, Block, Job
+from .runner import Chunk, combining
 from .source import Source, indented
 
 _OPERATORS = {add: "+", subtract: "-", multiply: "*", divide: "/"}
@@ -111,7 +112,7 @@ class NumPyCode:
         return lines
 
     def by_blocks(self, job: Job, name: str) -> tuple[Function, str]:
-        """A function of an array of `rows.Chunk`s, the job's whole results, and its inputs. And its text."""
+        """A function of an array of `runner.Chunk`s, the job's whole results, and its inputs. And its text."""
         outs = [f"out{i}" for i in range(len(job.sinks))]
         scattered = {part for part, axis in job.sinks.values() if axis == SCATTERED}
         wanted = {x for part, _ in job.sinks.values() for x in (part.operands if part in scattered else [part])}

@@ -10,7 +10,8 @@ from ..graph.expansion import expand
 from ..graph.expression import Step, base_of, needed
 from ..ops.arithmetic import add, subtract
 from .numpy_code import NumPyCode
-from .rows import Job, Runner, Stage, stages
+from .rows import Job, Stage, stages
+from .runner import Runner
 from .source import Source, indented
 
 _NUMPY_BLOCK, _NATIVE_BLOCK = 6 << 20, 1 << 18  # The bytes that all the values of one block add up to.

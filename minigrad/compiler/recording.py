@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from traceback import walk_tb
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ..eager.interpreter import current
 from ..eager.ledger import latest
 from ..eager.parameters import lock
 from ..eager.settled import SETTLED
+from ..eager.sites import is_ours, location
 from ..eager.tensor import Tensor
 from ..transforms.trees import flatten
 from . import effects
@@ -39,7 +41,7 @@ class Recording:
         args = [lifter.argument(f"args[{i}]", value) for i, value in enumerate(args)]
         keywords = lifter.argument("keywords", keywords) if keywords else {}
         f = lifter.function(f)
-        self.reach.finish()
+        self.reach.attributes.finish()
         lifter.check_copies()
         for t in self.reach.tensors & lifter.tensors.keys():
             lifter.require(f"{lifter.tensors[t]} is {self.source.name(t)}")
@@ -122,6 +124,11 @@ def _has_new_gradient(shadow: Shadow) -> bool:
     return shadow.grad is not None and shadow.grad._node is not shadow.first_node
 
 
+def _where(error: Exception) -> str:
+    sites = [(frame.f_code, frame.f_lasti) for frame, _ in walk_tb(error.__traceback__) if not is_ours(frame.f_code)]
+    return f" at {location(sites[-1])}" if sites else ""
+
+
 def _attempt(f: Function, args: Sequence[Value], keywords: dict[str, Value], computes_all: bool) -> Recording:
     """Trace with stand-ins for all that can have one. Code that cannot bear them gets more of the real things."""
     limits = Limits()
@@ -144,11 +151,16 @@ def _attempt(f: Function, args: Sequence[Value], keywords: dict[str, Value], com
             elif (narrower := recording.lifter.with_fewer_stand_ins()) is not None:
                 limits = narrower
             else:
-                raise Untraceable(f"tracing it failed: {error}") from None
+                raise Untraceable(f"tracing it failed{_where(error)}: {type(error).__name__}: {error}") from None
 
 
-def record(f: Function, args: Sequence[Value], keywords: dict[str, Value], computes_all: bool) -> Recording:
+def record(
+    f: Function, args: Sequence[Value], keywords: dict[str, Value], computes_all: bool, may_count: bool
+) -> Recording:
     recording = _attempt(f, args, keywords, computes_all)
+    if recording.broken and not may_count:
+        effects.undo(recording.broken)
+        raise Untraceable(effects.CHANGES_STATE)
     if recording.broken:
         try:
             with effects.write_only(recording.guards, recording.broken):

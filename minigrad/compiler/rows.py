@@ -1,13 +1,11 @@
-"""Finding the part of a large plan whose rows are independent, and running it a block of rows at a time."""
+"""Finding the part of a large plan whose rows are independent, so that it can run a block of rows at a time."""
 
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from ..core.op import Function, Op, Shape, Value
+from ..core.op import Op, Shape
 from ..graph.axes import Split, split_along
 from ..graph.expression import PROBES, SCATTER_ALL, Step
 from ..ops.axes import REDUCED
@@ -52,14 +50,8 @@ def _fit(step: Step, count: int, axes: dict[Step, int]) -> Split | None:
         return None  # A view of a whole value costs nothing as it is.
     split = split_along(step, count, given)
     is_extreme = step.op in (largest, smallest) and step.dtype.kind == "f"
-    if (
-        split is not None
-        and split.axis == SUMMED
-        and step.op not in (summed, matmul, scatter, *PROBES)
-        and not is_extreme
-    ):
-        return None
-    return split
+    can_be_combined = is_extreme or step.op in (summed, matmul, scatter, *PROBES)
+    return split if split is None or split.axis != SUMMED or can_be_combined else None
 
 
 def _work(step: Step) -> int:
@@ -147,6 +139,11 @@ def _source(step: Step) -> Step:
     return step
 
 
+def _is_worth_keeping(x: Step, widest: int) -> bool:
+    """Whether a value that a later pass needs is better stored than computed again."""
+    return 32 * x.size <= widest or work_of(x) > 1 and x.size * x.dtype.itemsize <= _KEPT_BYTES
+
+
 Stage = list[Step] | Job
 
 
@@ -173,10 +170,7 @@ def _split(steps: list[Step], wanted: set[Step], count: int, block_bytes: int) -
         return math.inf, []
     widest = max(step.size for step in fits)
     for step in fits:
-        earlier = [x for x in step.operands if x in fits and level[x] < level[step]]
-        kept.update(
-            x for x in earlier if 32 * x.size <= widest or work_of(x) > 1 and x.size * x.dtype.itemsize <= _KEPT_BYTES
-        )
+        kept.update(x for x in step.operands if x in fits and level[x] < level[step] and _is_worth_keeping(x, widest))
     ready: set[Step] = set()
     for now in range(max(level.values()) + 1):
         stages.append([step for step in steps if level[step] == now and step not in fits])
@@ -216,65 +210,3 @@ def stages(steps: list[Step], wanted: set[Step], block_bytes: int) -> list[Stage
         else:
             found += stages(stage, wanted | later, block_bytes)
     return found
-
-
-class Chunk(NamedTuple):
-    """Some rows of a job, for one thread."""
-
-    start: int
-    stop: int
-    is_fresh: bool  # Its blocks first clear the places that they are the first to reach.
-    share: int  # Which of the partial sums is its own.
-
-
-class Runner:
-    """A function from a job's inputs to its whole results. `run(chunks, *results, *inputs)` does some chunks.
-
-    The rows are cut into chunks that do not depend on the machine, and their sums are added in order, so a call
-    gives the same bits however the threads run. Where rows add into their neighbours' places, the chunks leave a
-    gap between them, which is done afterwards.
-    """
-
-    def __init__(self, job: Job, run: Function, seconds_per_chunk: float) -> None:
-        self.run, self.count = run, job.count
-        self.results = [
-            (x.shape, x.dtype, combining(x) if axis == SUMMED else None) for x, (_, axis) in job.sinks.items()
-        ]
-        self.shifts = {i: job.shifts(x) for i, (x, (_, axis)) in enumerate(job.sinks.items()) if axis == SCATTERED}
-        self.gap = gap = max((max(shifts) - min(shifts) for shifts in self.shifts.values()), default=0)
-        sums = sum(math.prod(shape) * dtype.itemsize for shape, dtype, combine in self.results if combine)
-        worthwhile = int((job.seconds / seconds_per_chunk) ** 0.6)
-        chunks = max(min(worthwhile, job.bytes // max(32 * sums, 1), job.count // job.rows, 8 if gap else 32), 1)
-        chunks = chunks if chunks == 1 else chunks - chunks % 2
-        blocks = -(-job.count // job.rows)
-        self.cuts = [blocks * i // chunks * job.rows for i in range(1, chunks)]
-        stops = [cut - gap for cut in self.cuts] + [job.count]
-        self.chunks = np.array([Chunk(*rows, True, i) for i, rows in enumerate(zip([0, *self.cuts], stops))], np.int64)
-        self.gaps = np.array([Chunk(cut - gap, cut, False, i) for i, cut in enumerate(self.cuts) if gap], np.int64)
-
-    def __call__(self, *inputs: Value) -> list[Value]:
-        outs = []
-        for shape, dtype, combine in self.results:
-            if combine is None:
-                outs.append(np.empty(shape, dtype))
-            elif combine is np.add:
-                outs.append(np.zeros((len(self.chunks), *shape), dtype))
-            else:
-                outs.append(
-                    np.full((len(self.chunks), *shape), -math.inf if combine is np.maximum else math.inf, dtype)
-                )
-        for i, shifts in self.shifts.items():
-            outs[i][: max(shifts)] = outs[i][self.count + max(shifts) :] = 0
-            for cut in self.cuts:
-                outs[i][cut - self.gap + min(shifts) : cut + max(shifts)] = 0
-        self.run(self.chunks, *outs, *inputs)
-        if len(self.gaps):
-            self.run(self.gaps, *outs, *inputs)
-        return [
-            combine.reduce(out, 0, dtype) if combine else out for out, (_, dtype, combine) in zip(outs, self.results)
-        ]
-
-
-def combining(step: Step) -> np.ufunc:
-    """How the results of two blocks of a reduction become one."""
-    return np.maximum if step.op is largest else np.minimum if step.op is smallest else np.add

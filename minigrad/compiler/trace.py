@@ -10,12 +10,10 @@ import numpy as np
 
 from ..core.node import Node, clock
 from ..core.op import Function, Op, Shape, Value
-from ..eager.ancestry import ancestors
 from ..eager.handle import Handle, View, is_array
 from ..eager.interpreter import RECORDING, Whole
 from ..eager.parameters import Parameter, parameter_of
-from ..eager.routes import computed, computed_parents
-from ..eager.sites import is_inside_an_op
+from ..eager.sites import callers_frame, is_inside_an_op, location
 from ..eager.stable.marks import MAY_BE_ONE
 from ..eager.stable.ranges import is_within
 from ..eager.tensor import Tensor, wrap
@@ -23,21 +21,25 @@ from ..eager.views import is_view_of_parameter, steps_of
 from ..graph.axes import infer
 from ..graph.expression import stand_in
 from ..graph.tracing import Tracer
-from ..ops.arithmetic import add, divide, multiply, negative, power, subtract
+from ..ops.arithmetic import add, divide, power, remainder
 from ..ops.copies import astype, detach, identity
-from ..ops.discrete import equal, greater_equal, less, logical_and
+from ..ops.discrete import equal, floor_divide, greater_equal, less, logical_and
 from ..ops.indexing import ARRAY, gather, overwrite, scatter
 from ..ops.linalg import inv, lower_root, solved
 from ..ops.selection import absolute, choose, gate
 from ..ops.shapes import reshaped
+from . import provenance
 from .errors import NeedsRealValue, NeedsValues, Untraceable
 from .gradients import Entry, Shadow, state_of
+from .provenance import Inherited
 
 _COMPUTED = 20_000  # Entries up to which a traced value is really computed.
 _COMPUTED_PIECEWISE = 1024  # ...if a loop may make one of that size for each of its entries.
-_PYTHON_OPERATORS = {add, subtract, multiply, divide, power, negative, absolute, detach}
 _SHAPED_BY_DATA = ("nonzero", "flatnonzero", "argwhere")
 _MAY_RAISE = (inv, solved, lower_root)
+_RAISE_IN_PYTHON = (divide, power, floor_divide, remainder)
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_NEEDS_THE_VALUE = "prints a value that changes from call to call, converts it, or puts it into a plain array"
 INPUT = Op("input", lambda: None)  # A leaf whose value will be another at the next call.
 
 
@@ -51,10 +53,9 @@ class Input:
     generator: np.random.Generator | None = None
 
 
-def is_discrete(node: Node) -> bool:
-    if node.op is astype:
-        return bool(node.value.dtype.kind != "f")
-    return bool(node.parents) and not node.op.rules and node.op is not detach
+def _users_line() -> str:
+    frame = callers_frame()
+    return location((frame.f_code, frame.f_lasti))
 
 
 def is_tied(handle: Handle) -> bool:
@@ -80,11 +81,11 @@ class Trace(Tracer):
         self.effects: list[Callable[[], object]] = []
         self.number_inputs: set[Node] = set()
         self.zero_dimensional: set[Node] = set()
-        self._plain: dict[Node, bool] = {}  # Whether a value would be no tensor in an eager call.
+        self.varies = Inherited(provenance.varies)
+        self.is_plain = Inherited(provenance.is_plain)
+        self.is_python_float = Inherited(provenance.is_python_float)
         self._serials: list[int] = []
         self._first_states: dict[Parameter, tuple[object, ...]] = {}
-        self._varies: dict[Node, bool] = {}
-        self._numbers: dict[Node, bool] = {}  # Python floats, which adapt to float32 as arrays do not.
         self._views: dict[tuple[View, Node], Node] = {}
         self._uncomputed: list[Op] = []
         self._unknown_layouts: list[Handle] = []
@@ -108,7 +109,7 @@ class Trace(Tracer):
             value = np.asarray(value)[()]
         node = Node(INPUT, (), (), value, shadow is not None and not shadow.is_frozen)
         node.parameter = shadow
-        self._numbers[node], self._varies[node] = is_float, True
+        self.is_python_float[node], self.varies[node] = is_float, True
         if not value.ndim and shadow is None:
             MAY_BE_ONE.put(node, True)
         self.inputs[node] = Input(node, **origin)
@@ -118,50 +119,14 @@ class Trace(Tracer):
         """A tensor that stands for an array or a float."""
         handle = wrap(self.input(value, **origin))
         handle._is_array = isinstance(value, np.ndarray)
-        self._plain[handle._node] = True
+        self.is_plain[handle._node] = True
         return handle
-
-    # What a node inherits
-
-    def _inherited(self, known: dict[Node, bool], node: Node, rule: Callable[[Node], bool]) -> bool:
-        if node not in known:
-            for earlier in ancestors([node], lambda n: () if n in known else computed_parents(n)):
-                if earlier not in known:
-                    known[earlier] = rule(earlier)
-        return known[node]
-
-    def varies(self, node: Node) -> bool:
-        """Whether its value may be another at the next call."""
-        known = self._varies
-        if node in known:
-            return known[node]
-        for parent in node.parents:
-            if known.get(parent):  # type: ignore[arg-type]
-                known[node] = True
-                return True
-        return self._inherited(known, node, lambda n: any(known[p] for p in computed_parents(n) if p))
-
-    def is_python_float(self, node: Node) -> bool:
-        def rule(n: Node) -> bool:
-            n = computed(n)
-            are_numbers = (self._numbers[p] if p else type(a) in (int, float) for a, p in zip(n.args, n.parents))
-            return n.op in _PYTHON_OPERATORS and all(are_numbers)
-
-        return not node.value.ndim and self._inherited(self._numbers, node, rule)
-
-    def is_plain(self, node: Node) -> bool:
-        def rule(n: Node) -> bool:
-            sources = [parent for parent in computed_parents(n) if parent]
-            is_from_plain = bool(sources) and all(self._plain[x] for x in sources) and not n.requires_grad
-            return is_from_plain or n.op is not astype and is_discrete(n)
-
-        return self._inherited(self._plain, node, rule)
 
     def as_in_eager(self, x: Value) -> Value:
         """Something of the type that `x` would have in an eager call."""
-        if type(x) is not Tensor or not self._is_local(x) or not self.is_plain(node := self.node_of(x)):
+        if type(x) is not Tensor or not self._is_local(x) or not self.is_plain[self.node_of(x)]:
             return x
-        if self.is_python_float(node):
+        if self.is_python_float[self.node_of(x)]:
             return 0.0
         return np.zeros((0,) * x.ndim, x.dtype) if is_array(x) else x.dtype.type(0)
 
@@ -204,6 +169,10 @@ class Trace(Tracer):
         return self._views[view, source]
 
     def point(self, handle: Handle, node: Node) -> None:
+        was_plain = self.is_plain[self.node_of(handle)]
+        if self.is_plain[node] != was_plain and node.parameter is None:  # A write leaves an array or a tensor one.
+            node = self.recording(True).literal(identity, (node,))
+            self.is_plain[node] = was_plain
         if self._is_local(handle):
             if self._unknown_layouts:
                 raise NeedsValues
@@ -218,7 +187,7 @@ class Trace(Tracer):
             self.now[handle] = node
 
     def note_tensor(self, node: Node) -> None:
-        self._plain[node] = self._numbers[node] = False
+        self.is_plain[node] = self.is_python_float[node] = False
 
     def take_layout(self, handle: Handle) -> None:
         if self._uncomputed and handle.ndim > 1:
@@ -233,16 +202,24 @@ class Trace(Tracer):
         elif op.name in _SHAPED_BY_DATA:
             raise Untraceable(f"the shape of {op.name} depends on the data")
         node = super().node_for(op, operands)
-        if (op in _MAY_RAISE or not op.is_builtin and op.rules) and self.is_stable and self.varies(node):
+        if not self.is_stable:
+            self.is_plain[node] = True
+        elif self._may_raise(op, node) and self.varies[node]:
             self.may_raise.append(node)
         return node
+
+    def _may_raise(self, op: Op, node: Node) -> bool:
+        """Whether eager mode may raise where compiled code gives an infinity or a NaN."""
+        if op in _RAISE_IN_PYTHON:
+            return not node.value.ndim and self.is_python_float[node]
+        return op in _MAY_RAISE or not op.is_builtin and bool(op.rules)
 
     def _check_index(self, op: Op, operands: Sequence[Value]) -> None:
         """Native code does not raise for an index that is out of bounds, so that becomes a condition."""
         key, *arrays = operands[1 if op is gather else 2 :]
         shape = operands[1] if op is scatter else operands[0].shape
         for axis, array in enumerate(arrays):
-            if not isinstance(array, Node) or not self.varies(array):
+            if not isinstance(array, Node) or not self.varies[array]:
                 continue
             if array.value.dtype == np.bool_:
                 if op is not overwrite:
@@ -260,7 +237,7 @@ class Trace(Tracer):
                 narrow = dtype
         if narrow is None:
             return operands
-        adapts = [isinstance(x, Node) and x.value.dtype.kind == "f" and self.is_python_float(x) for x in operands]
+        adapts = [isinstance(x, Node) and x.value.dtype.kind == "f" and self.is_python_float[x] for x in operands]
         others = [x.value if isinstance(x, Node) else x for x, is_number in zip(operands, adapts) if not is_number]
         dtype = np.result_type(*[x for x in others if hasattr(x, "dtype")], 1.0)
         return [self.node_for(astype, (x, dtype)) if is_number else x for x, is_number in zip(operands, adapts)]
@@ -269,7 +246,7 @@ class Trace(Tracer):
         try:
             return super().computed(op, operands)
         except Exception as error:
-            if any(self.varies(x) for x in operands if isinstance(x, Node)):
+            if any(self.varies[x] for x in operands if isinstance(x, Node)):
                 self.errors.append(error)
             raise
 
@@ -279,7 +256,7 @@ class Trace(Tracer):
         if op in (detach, identity) and largest > _COMPUTED and not self.computes_all:
             return partial(self._uncomputed_copy, op)
         may_stand_in = not (self.computes_all or op.views) and any(
-            self.varies(x) for x in operands if isinstance(x, Node)
+            self.varies[x] for x in operands if isinstance(x, Node)
         )
         return partial(self._evaluate, op, may_stand_in)
 
@@ -321,21 +298,19 @@ class Trace(Tracer):
 
     def read(self, handle: Handle) -> Value:
         node = self.node_of(handle)
-        if not self.varies(node):
+        if not self.varies[node]:
             return node.value
         if is_inside_an_op():
             raise NeedsRealValue("the shape of a result depends on the data", node)
         if node.value.size != 1 or node.value.dtype.kind == "f":
-            raise NeedsRealValue(
-                "it prints or converts a value that changes from call to call (return that instead)", node
-            )
+            raise NeedsRealValue(f"{_users_line()} {_NEEDS_THE_VALUE}", node)
         self.decide(handle, bool if node.value.dtype == np.bool_ else int)
         return node.value
 
     def decide(self, handle: Handle, kind: type[Whole]) -> Whole:
         """What follows is right only for calls in which the answer is the same."""
         node = self.node_of(handle)
-        if not self.varies(node):
+        if not self.varies[node]:
             return super().decide(handle, kind)
         answer = kind(self._value(node) if kind is bool else self._value(node).item())
         host = self.on_arrays()
@@ -348,20 +323,42 @@ class Trace(Tracer):
 
     def item(self, handle: Handle) -> Value:
         """A float stays traced, so that it may be compared or returned."""
-        if handle.size != 1 or handle.dtype != np.float64 or not self.varies(self.node_of(handle)):
+        if handle.size != 1 or handle.dtype != np.float64 or not self.varies[self.node_of(handle)]:
             return super().item(handle)
         result = self.number(reshaped(handle, ()))
         result._is_array = False
-        self._plain[result._node] = True
+        self.is_plain[result._node] = True
         return result
 
-    def check_hashable(self, handle: Handle) -> None:
-        if self._is_local(handle) and self.is_python_float(self.node_of(handle)):
-            raise NeedsRealValue("it looks up a number that changes from call to call", self.node_of(handle))
+    def hash_of(self, handle: Handle) -> int:
+        """A stand-in for a number is looked up by its value."""
+        if type(self.as_in_eager(handle)) in (Tensor, np.ndarray):
+            return super().hash_of(handle)
+        return hash(self.read(handle).item())
+
+    def plain(self, handle: Handle) -> Value:
+        """Two of Python's numbers compare to one of its own truth values, which add up as NumPy's do not."""
+        node = self.node_of(handle)
+        if (
+            self.is_stable
+            and node.value.dtype == np.bool_
+            and node.op.ufunc in _COMPARISONS
+            and self._are_python_numbers(node)
+        ):
+            return self.decide(handle, bool)
+        return handle
+
+    def _are_python_numbers(self, node: Node) -> bool:
+        return all(self.is_python_float[x] if isinstance(x, Node) else type(x) in (int, float) for x in node.operands)
+
+    def constant(self, handle: Handle) -> Value:
+        result = self.detached(handle)
+        self.is_plain[result._node] = True
+        return result
 
     def number(self, handle: Handle) -> Value:
         result = self.detached(handle)
-        self._numbers[result._node] = True
+        self.is_python_float[result._node] = True
         return result
 
     def is_number(self, handle: Handle) -> bool:
@@ -372,7 +369,7 @@ class Trace(Tracer):
         result._is_array = keeps_array
         if keeps_array and not result.ndim:
             self.zero_dimensional.add(result._node)
-        self._plain[result._node] = True
+        self.is_plain[result._node] = True
         return result
 
     def holds(self, condition: Value) -> bool:
@@ -383,14 +380,14 @@ class Trace(Tracer):
         return True
 
     def may_leave(self, node: Node, low: float, high: float) -> bool:
-        return self.varies(node) or super().may_leave(node, low, high)
+        return self.varies[node] or super().may_leave(node, low, high)
 
     def is_within(self, node: Node, low: float, high: float) -> bool:
-        return self.has_skipped and self.varies(node) or super().is_within(node, low, high)
+        return self.has_skipped and self.varies[node] or super().is_within(node, low, high)
 
     def assume_within(self, node: Node, low: float, high: float, or_zero: bool) -> None:
         """A 0 or an infinity may be a true one or not. It is allowed only if the traced call has true ones."""
-        if not self.varies(node):
+        if not self.varies[node]:
             return
         or_zero = or_zero and not self.has_skipped and not node.value.all()
         if not self.has_skipped and not is_within(node.value, 0, high) and np.isinf(node.value).any():

@@ -51,9 +51,7 @@ class ArrayLike(Convertible):
     __pandas_priority__ = 5000  # A frame on the left of an operator hands over to the tensor.
 
     def __hash__(self) -> int:
-        if current.entered():
-            current.get().check_hashable(self)
-        return object.__hash__(self)
+        return current.get().hash_of(self) if current.entered() else object.__hash__(self)
 
     # As a sequence
 

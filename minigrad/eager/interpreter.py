@@ -251,8 +251,8 @@ class Eager(Interpreter):
     def item(self, handle: Handle) -> Value:
         return self.read(handle).item()
 
-    def check_hashable(self, handle: Handle) -> None:
-        """A tensor is about to be used as a key."""
+    def hash_of(self, handle: Handle) -> int:
+        return object.__hash__(handle)
 
     def holds(self, condition: Value) -> bool:
         """Whether a condition is true everywhere."""

@@ -28,6 +28,7 @@ def _scaled(x: Value) -> tuple[Value, float]:
     if (
         type(x) is Step
         and x.op is multiply
+        and not x.exact
         and _is_number(c := x.args[1])
         and 1e-9 < abs(c) < 1e9
         and x.args[0].dtype == x.dtype

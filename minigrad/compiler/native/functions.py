@@ -6,7 +6,8 @@ import numpy as np
 
 from ...core.op import Function
 from ...graph.expression import Step
-from ..rows import SCATTERED, SUMMED, Chunk, Job
+from ..rows import SCATTERED, SUMMED, Job
+from ..runner import Chunk
 from . import team
 from .binding import body_of, callable_of, pointer
 from .code import INT, Code, Lanes, Module
@@ -56,7 +57,7 @@ def whole(steps: list[Step], arrays: list[Step], numbers: list[Step]) -> Functio
 
 
 def by_blocks(job: Job) -> Function:
-    """A function of an array of `rows.Chunk`s, the job's whole results, and `inputs_of(job.steps)`."""
+    """A function of an array of `runner.Chunk`s, the job's whole results, and `inputs_of(job.steps)`."""
     module, inputs = Module(), inputs_of(job.steps)
     code = body_of(module)
     chunk = Place(pointer(code, "%addresses", 0), 0, (), INT).moved(Lanes(code, "%chunk", INT), len(Chunk._fields))

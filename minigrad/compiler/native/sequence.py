@@ -7,6 +7,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from .code import INT, Code, Lanes, Module
 from .kernel import Kernel
 from .places import Place, dense
 from .support import is_native
+
+_ALIGNED_FROM = 1 << 16  # Entries from which it pays to begin the arena at a line of the cache.
 
 
 class Layouts:
@@ -93,6 +96,13 @@ class _Arena:
         strides = tuple(stride * step.dtype.itemsize for stride in self.layouts.strides(step))
         shape, dtype, offset = step.shape, step.dtype, self.offset(step) if step.size else 0
         return lambda memory: np.ndarray(shape, dtype, memory, offset, strides)
+
+    def reader(self, step: Step) -> Callable[[Array], Value]:
+        """A function from the arena's memory to a copy of a value in it."""
+        if not step.shape and step.dtype == np.float64:
+            return itemgetter(self.offset(step) // 8)
+        view = self.view(step)
+        return lambda memory: view(memory).copy()[()]
 
 
 def _bytes(step: Step) -> int:
@@ -180,18 +190,19 @@ def in_arena(repeats: Repeats, layouts: Layouts, numpy_function: Callable[[Patte
         if is_compiled:
             stages.append(partial(_run_table, drive, np.array([*table, -1], np.int64)))
 
-    constants, size = np.frombuffer(arena.constants, np.uint8), arena.size
-    inputs, outputs = [arena.view(x) for x in repeats.inputs], [arena.view(x) for x in repeats.results]
+    constants, size = np.frombuffer(arena.constants, np.float64), arena.size // 8
+    inputs, outputs = [arena.view(x) for x in repeats.inputs], [arena.reader(x) for x in repeats.results]
 
     def compute(*values: Value) -> list[Value]:
-        memory = np.empty(size + 64, np.uint8)
-        memory = memory[-memory.__array_interface__["data"][0] % 64 :]
+        memory = np.empty(size + 8)
+        if size > _ALIGNED_FROM:
+            memory = memory[-memory.ctypes.data % 64 // 8 :]
         memory[: len(constants)] = constants
         for view, value in zip(inputs, values):
             view(memory)[...] = value
         for stage in stages:
             stage(memory)
-        return [view(memory).copy()[()] for view in outputs]
+        return [read(memory) for read in outputs]
 
     return compute
 
