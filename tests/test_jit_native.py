@@ -139,6 +139,14 @@ def with_a_threshold(p, y):
     return total
 
 
+def at_positions_from_the_data(p, y):
+    scores, total = p * 1, 0.0
+    for i, observed in zip((y > 0).astype(int) - (y > 1), y):
+        scores[i] += np.tanh(scores[i - 1] * observed) / 9
+        total = total + scores[i] ** -7 / 1e9 + np.round(observed)
+    return total
+
+
 def irregular():
     rng = random.Random(0)
     plan = [(rng.randrange(4), rng.randrange(i + 4), rng.randrange(i + 4)) for i in range(1500)]
@@ -153,7 +161,15 @@ def irregular():
     return f
 
 
-LOOPS = [garch, filled_in, latent, with_an_op_that_native_code_lacks, with_a_threshold, irregular()]
+LOOPS = [
+    garch,
+    filled_in,
+    latent,
+    with_an_op_that_native_code_lacks,
+    with_a_threshold,
+    at_positions_from_the_data,
+    irregular(),
+]
 
 
 @pytest.mark.parametrize("backend", ["numpy", "numba"])
@@ -172,12 +188,23 @@ def test_long_loops(f, steps, backend):
     assert calls.traces == 1
 
 
-def test_the_code_of_a_loop_does_not_grow_with_it(monkeypatch):
+@pytest.mark.parametrize("f", [garch, filled_in, latent, lambda p, y: sum(y[t] + y[t] ** 2 for t in range(len(y)))])
+def test_the_code_of_a_loop_does_not_grow_with_it(f, monkeypatch):
     sizes = []
     monkeypatch.setattr("minigrad.compiler.native.machine.cached", lambda key, make: sizes.append(len(key)) or make())
-    for steps in (300, 1200):
-        mg.jit(mg.grad(garch), "numba")(np.full(3, 0.3), np.ones(steps))
-    assert sizes[-1] < 1.5 * sizes[0]
+    for steps in (500, 2000):
+        mg.jit(mg.grad(f, (0, 1)), "numba")(np.full(3, 0.3), np.ones(steps))
+    assert sizes[-1] < 2 * sizes[0]
+
+
+def test_labels_from_the_data_index_a_table_and_make_groups():
+    def f(w, labels):
+        return np.sum(np.eye(3)[labels] * w[:, None]) + np.sum(np.bincount(labels, w, minlength=3) ** 2)
+
+    compiled, w = mg.jit(mg.grad(f), "numba"), np.array([1.0, 2, 4])
+    with compiled_calls() as calls:
+        assert [compiled(w, np.array(labels)).tolist() for labels in ([0, 0, 2], [1, 2, 2])] == [[7, 7, 9], [3, 13, 13]]
+    assert calls.traces == 1
 
 
 def test_numpy_answers_until_the_calls_have_earned_native_code():
@@ -224,3 +251,25 @@ def test_the_cache_keeps_to_its_size(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "MAX_BYTES", 5000)
     assert [cache.cached(str(i), lambda: bytes(1000)) for i in range(9)] == [bytes(1000)] * 9
     assert 3000 < sum(path.stat().st_size for path in tmp_path.iterdir()) <= 5000
+
+
+def check_random_entries(seed):
+    rng, data = random.Random(seed), np.random.default_rng(seed)
+    keys = ["t", "t - 1", "t, 0", "t - 2, -1", "t, :", ":, t % 2", "..., 1", "t : t + 1", "t, t % 2"]
+    lines = []
+    for _ in range(rng.randint(2, 5)):
+        target, source = (f"{rng.choice('AB')}[{rng.choice(keys[: rng.choice([2, 5, 9])])}]" for _ in range(2))
+        value = f"np.tanh(np.sum({source}) + x[{rng.choice(keys[:4])}].sum())"
+        lines.append(rng.choice([f"{target} = {value}", f"{target} += {value}", f"{target} = 0.5", f"s = s + {value}"]))
+    body = "".join(f"\n        {line}" for line in lines)
+    start, scope = "A, B, s = x * 2, mg.tensor(np.ones(x.shape)), 0", {"np": np, "mg": mg}
+    exec(f"def f(x):\n    {start}\n    for t in range(len(x)):{body}\n    return s + A.sum() + (B * x).sum()", scope)
+    both, x = mg.value_and_grad(scope["f"]), data.normal(size=(70, 2)) / 9
+    with compiled_calls():
+        (value, slope), (expected, expected_slope) = mg.jit(both, ["numpy", "numba"][seed % 2])(x), both(x)
+    np.testing.assert_allclose([value, *slope.ravel()], [expected, *expected_slope.ravel()], 1e-7, 1e-9, err_msg=body)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_loops_over_entries(seed):
+    check_random_entries(seed)

@@ -7,6 +7,7 @@ rows are kept apart, and are put together only when the whole array is used.
 import itertools
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,16 +30,27 @@ class _Rows:
     rows: dict[Shape, Step]
 
 
-def _position(key: Key, shape: Shape) -> tuple[Shape, Shape] | None:
-    """The axes that a key fixes, and where, if it takes the others whole."""
+class _Where(NamedTuple):
+    """The axes that a key fixes, and where."""
+
+    axes: Shape
+    position: Shape
+
+    def within(self, axes: Shape) -> tuple[Shape, Key]:
+        """For some of its axes: their position, and the key that picks the rest out of that row."""
+        fixed = dict(zip(self.axes, self.position))
+        inner = [fixed.get(axis, _WHOLE) for axis in range(self.axes[-1] + 1) if axis not in axes]
+        return tuple(fixed[axis] for axis in axes), tuple(inner) if self.axes != axes else ()
+
+
+def _where(key: Key, shape: Shape) -> _Where | None:
+    """None unless the key is whole numbers and whole axes."""
     if len(key) == 1 and type(key[0]) is int:
-        return (0,), (key[0] % shape[0],)
-    if not all(
-        part is ... or part == _WHOLE or type(part) is not bool and isinstance(part, int | np.integer) for part in key
-    ):
+        return _Where((0,), (key[0] % shape[0],))
+    if not all(part is ... or part == _WHOLE or type(part) is int or isinstance(part, np.integer) for part in key):
         return None
     fixed = {axis: int(part) % shape[axis] for axis, part in enumerate(spelled_out(key, len(shape))) if part != _WHOLE}
-    return (tuple(fixed), tuple(fixed.values())) if fixed else None
+    return _Where(tuple(fixed), tuple(fixed.values())) if fixed else None
 
 
 def _key(axes: Shape, position: Shape) -> Key:
@@ -75,8 +87,8 @@ class _Rewriter:
         is_done = False
         if op is gather and len(args) == 2 and args[0] in self.apart:
             is_done = self._read(step, *args)
-        elif op is scatter and len(args) == 3 and (where := _position(args[2], step.shape)):
-            self.apart[step], is_done = _Rows(None, where[0], {where[1]: self.together(args[0])}), True
+        elif op is scatter and len(args) == 3 and (where := _where(args[2], step.shape)):
+            self.apart[step], is_done = _Rows(None, where.axes, {where.position: self.together(args[0])}), True
         elif op is overwrite and len(args) == 3:
             is_done = self._write(step, *args)
         elif op is add and (args[0] in self.apart or args[1] in self.apart):
@@ -94,29 +106,36 @@ class _Rewriter:
         return Step(gather, (rows.base, _key(rows.axes, position)), shape, like.dtype)
 
     def _read(self, step: Step, x: Step, key: Key) -> bool:
-        where = _position(key, x.shape)
-        if where is None or where[0] != self.apart[x].axes:
+        where, rows = _where(key, x.shape), self.apart[x]
+        if where is None or not set(rows.axes) <= set(where.axes):
             return False
-        self.whole[step] = self._row(self.apart[x], x, where[1])
+        position, inner = where.within(rows.axes)
+        row = self._row(rows, x, position)
+        self.whole[step] = Step(gather, (row, inner), step.shape, step.dtype) if inner else row
         return True
 
     def _to_change(self, x: Step, axes: Shape, user: Step) -> _Rows:
+        """The rows of x, along these axes or some of them."""
         rows = self.apart.get(x)
-        if rows is None or rows.axes != axes:
+        if rows is None or not set(rows.axes) <= set(axes):
             return _Rows(self.together(x), axes, {})
-        return rows if self.last_user[x] is user else _Rows(rows.base, axes, dict(rows.rows))
+        return rows if self.last_user[x] is user else _Rows(rows.base, rows.axes, dict(rows.rows))
 
     def _write(self, step: Step, x: Step, value: Value, key: Key) -> bool:
-        where = _position(key, x.shape)
+        where = _where(key, x.shape)
         if where is None or value is x:
             return False
-        shape = _row_shape(x.shape, where[0])
         if type(value) is Step:
-            if value.dtype != x.dtype or len(value.shape) > len(shape):
+            if value.dtype != x.dtype or len(value.shape) > len(x.shape) - len(where.axes):
                 return False
             value = self.together(value)
-        self.apart[step] = self._to_change(x, where[0], step)
-        self.apart[step].rows[where[1]] = _filled(value, shape, x.dtype)
+        self.apart[step] = rows = self._to_change(x, where.axes, step)
+        position, inner = where.within(rows.axes)
+        shape = _row_shape(x.shape, rows.axes)
+        if inner:
+            rows.rows[position] = Step(overwrite, (self._row(rows, x, position), value, inner), shape, x.dtype)
+        else:
+            rows.rows[position] = _filled(value, shape, x.dtype)
         return True
 
     def _add(self, step: Step, x: Value, y: Value) -> bool:
@@ -127,10 +146,18 @@ class _Rewriter:
         if not x.shape == y.shape == step.shape or not x.dtype == y.dtype == step.dtype:
             return False
         own = self.apart.get(x)
-        if own is not None and own.base is None and len(own.rows) < len(extra.rows):
+        if (
+            own is not None
+            and own.base is None
+            and (len(own.axes), -len(own.rows)) > (len(extra.axes), -len(extra.rows))
+        ):
             return False  # The other way round is less work.
         self.apart[step] = total = self._to_change(x, extra.axes, step)
-        for position, row in extra.rows.items():
+        for fixed, row in extra.rows.items():
+            position, inner = _Where(extra.axes, fixed).within(total.axes)
+            if inner:
+                shape = _row_shape(x.shape, total.axes)
+                row = Step(scatter, (row, shape, inner), shape, row.dtype)
             if position in total.rows or total.base is not None:
                 row = Step(add, (self._row(total, x, position), row), row.shape, row.dtype, exact=step.exact)
             total.rows[position] = row

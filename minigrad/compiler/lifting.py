@@ -1,6 +1,6 @@
 """Turning what a function is given, or names in its closure and globals, into inputs that are read at each call."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -85,8 +85,8 @@ def _is_plain_tuple(value: Value) -> bool:
 class _NumPy:
     """NumPy as traced code sees it: to these functions, a stand-in is the array or number that it stands for."""
 
-    def __init__(self, as_in_eager: Callable[[Value], Value]) -> None:
-        self._as_in_eager = as_in_eager
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._as_in_eager = trace, trace.as_in_eager
 
     def isscalar(self, x: Value) -> bool:
         return np.isscalar(self._as_in_eager(x))
@@ -97,6 +97,10 @@ class _NumPy:
         return x if dtype in (None, x.dtype) else x.astype(dtype)
 
     asanyarray = asarray
+
+    def eye(self, *args: Value, **keywords: Value) -> Tensor:
+        """A plain array could not be indexed by traced labels."""
+        return self._trace.constant_array(np.eye(*args, **keywords))
 
     def __getattr__(self, name: str) -> Value:
         return getattr(np, name)
@@ -204,7 +208,7 @@ class Lifter:
             else:
                 self.reach.global_name(f, key, chains)
             if scope is not f.__globals__ and value is np:
-                scope[key] = _NumPy(self.trace.as_in_eager)
+                scope[key] = _NumPy(self.trace)
             if scope is not f.__globals__ and type(value) is not Tensor:
                 self._copied_names.add(key)
         for key, cell in real_cells.items():

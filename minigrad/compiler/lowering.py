@@ -13,6 +13,7 @@ from ..eager.routes import computed, computed_parents
 from ..graph.expression import FINITE_PROBE, RANGE_PROBE, TRUE_PROBE, Step, key_of
 from ..ops.arithmetic import add, fmod, remainder
 from ..ops.copies import argument, astype, detach, identity, stored, stored_like
+from ..ops.indexing import overwrite, scatter
 from ..ops.selection import choose, maximum
 from .provenance import is_discrete
 from .trace import Trace
@@ -96,7 +97,8 @@ class Lowering:
                 varies = varies or args[i].value is None
             elif isinstance(args[i], np.ndarray | np.generic):
                 args[i] = Step.constant(args[i])
-        if not varies:
+        is_one_row = (op is scatter or op is overwrite) and len(args) == 3  # A long loop keeps those apart.
+        if not varies and not is_one_row:
             return Step.constant(value)
         if op in _KEEP_THE_VALUE and args[0].dtype == value.dtype:
             first: Step = args[0]

@@ -124,7 +124,7 @@ class NumPyCode:
                 body.append(f"if is_fresh: {out}[lo + {max(shifts)} : lo + n + {max(shifts)}] = 0")
                 body += [f"{out}[lo + {s} : lo + n + {s}] += {self.name(x)}" for s, x in zip(shifts, part.operands)]
             elif axis == SUMMED:
-                body.append(f"np.{combining(whole).__name__}({out}[share], {self.name(part)}, {out}[share, ...])")
+                body.append(f"np.{combining(whole).__name__}({out}[share], {self.name(part)}, out={out}[share, ...])")
             else:
                 body.append(f"{out}[{':, ' * axis}rows] = {self.name(part)}")
         inputs = [self.name(x) if x.value is None else f"_{i}" for i, x in enumerate(job.inputs)]

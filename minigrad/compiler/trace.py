@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.node import Node, clock
-from ..core.op import Function, Op, Shape, Value
+from ..core.node import Node, clock, leaf
+from ..core.op import Array, Function, Op, Shape, Value
 from ..eager.handle import Handle, View, is_array
 from ..eager.interpreter import RECORDING, Whole
 from ..eager.parameters import Parameter, parameter_of
@@ -122,6 +122,11 @@ class Trace(Tracer):
         self.is_plain[handle._node] = True
         return handle
 
+    def constant_array(self, value: Array) -> Tensor:
+        handle = wrap(leaf(value))
+        self.is_plain[handle._node] = True
+        return handle
+
     def as_in_eager(self, x: Value) -> Value:
         """Something of the type that `x` would have in an eager call."""
         if type(x) is not Tensor or not self._is_local(x) or not self.is_plain[self.node_of(x)]:
@@ -204,6 +209,8 @@ class Trace(Tracer):
         node = super().node_for(op, operands)
         if not self.is_stable:
             self.is_plain[node] = True
+            if self._is_row_of_a_gradient(op):
+                self.varies[node] = True
         elif self._may_raise(op, node) and self.varies[node]:
             self.may_raise.append(node)
         return node
@@ -253,12 +260,15 @@ class Trace(Tracer):
     def evaluator(self, op: Op, operands: Sequence[Value], largest: int) -> Function | None:
         if largest <= 64 and op.is_builtin and op is not scatter:
             return None
-        if op in (detach, identity) and largest > _COMPUTED and not self.computes_all:
+        limit = _COMPUTED_PIECEWISE if self.has_skipped else _COMPUTED
+        if op in (detach, identity) and largest > limit and not self.computes_all:
             return partial(self._uncomputed_copy, op)
-        may_stand_in = not (self.computes_all or op.views) and any(
-            self.varies[x] for x in operands if isinstance(x, Node)
-        )
-        return partial(self._evaluate, op, may_stand_in)
+        varies = self._is_row_of_a_gradient(op) or any(self.varies[x] for x in operands if isinstance(x, Node))
+        return partial(self._evaluate, op, varies and not (self.computes_all or op.views))
+
+    def _is_row_of_a_gradient(self, op: Op) -> bool:
+        """A loop makes one whole array for each. So they count as varying, and go uncomputed, even if constant."""
+        return not self.is_stable and (op is scatter or op is overwrite)
 
     def _uncomputed_copy(self, op: Op, x: Value) -> Value:
         if not x.flags.forc:

@@ -10,7 +10,7 @@ from ..ops.arithmetic import add, divide, multiply, negative, power, square, sub
 from ..ops.copies import argument, astype, detach, identity, stored, stored_like
 from ..ops.discrete import equal, less
 from ..ops.elementary import sqrt
-from ..ops.indexing import ARRAY, Key, gather, scatter
+from ..ops.indexing import ARRAY, Key, gather, last_writes, scatter
 from ..ops.products import matmul
 from ..ops.reductions import averaged, count, summed
 from ..ops.selection import absolute, choose, gate
@@ -145,9 +145,9 @@ class Builder:
     def _power(self, like: Value, x: Value, y: Value) -> Value:
         if not _is_number(y) or x.dtype != like.dtype:
             return None
-        if y in (-4, -3, -2, -1):
+        if y in range(-16, 0):
             return self(divide, 1.0, self(power, x, -y, like=like), like=like)
-        if y in (2, 3, 4, 5, 6):
+        if y in range(2, 17):
             half = self(power, x, y // 2, like=like)
             return self(multiply, self(multiply, half, half), x) if y % 2 else self(multiply, half, half)
         return x if y == 1 else self(sqrt, x) if y == 0.5 else None
@@ -207,6 +207,11 @@ class Builder:
             return self(reshaped, g, shape)
         return self(SCATTER_ALL, shape, (key,), g, like=like)
 
+    def _last_writes(self, like: Value, shape: Shape, key: Key, *arrays: Step) -> Value:
+        """One position is named only once."""
+        is_single = all(not array.shape and array.dtype.kind != "b" for array in arrays)
+        return self.constant(np.ones(like.shape, bool)) if is_single else None
+
     def _probe(self, like: Value, x: Step) -> Value:
         """The parts of an array are at hand sooner than the whole."""
         if x.op is not SCATTER_ALL:
@@ -240,6 +245,7 @@ _RULES: dict[Op, Callable[..., Value]] = {
     permuted: Builder._transpose,
     gather: Builder._gather,
     scatter: Builder._scatter,
+    last_writes: Builder._last_writes,
     FINITE_PROBE: Builder._probe,
 }
 

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from ..core.op import NUMPY, Function, Handle, Op, Value, ufunc
+from .base import implements
 
 equal = ufunc(np.equal, scalar=operator.eq)
 not_equal = ufunc(np.not_equal, scalar=operator.ne)
@@ -20,6 +21,9 @@ isfinite = ufunc(np.isfinite, scalar=lambda x: abs(x.astype(float)) < math.inf)
 sign = ufunc(np.sign, scalar=lambda x: (x > 0).select(1, (x < 0).select(-1, abs(x))))
 floor = ufunc(np.floor, scalar=lambda x: x.intrinsic("floor"))
 ceil = ufunc(np.ceil, scalar=lambda x: x.intrinsic("ceil"))
+ufunc(np.rint, scalar=lambda x: x.intrinsic("rint"))
+ufunc(np.trunc, scalar=lambda x: x.intrinsic("trunc"))
+ufunc(np.isinf, scalar=lambda x: abs(x.astype(float)) == math.inf)
 floor_divide = ufunc(np.floor_divide)
 
 logical_and = ufunc(np.logical_and, scalar=operator.and_)
@@ -31,11 +35,11 @@ bitwise_xor = ufunc(np.bitwise_xor)
 invert = ufunc(np.invert, scalar=operator.invert)
 LOGIC = (logical_and, logical_or, logical_not, bitwise_and, bitwise_or, invert)  # Their scalar code takes booleans.
 
-for _function in (np.logical_xor, np.isinf, np.signbit, np.rint, np.trunc, np.heaviside):
+for _function in (np.logical_xor, np.signbit, np.heaviside):
     ufunc(_function)
 
 OF_VALUES = """argmax argmin nanargmax nanargmin argsort argpartition argwhere nonzero flatnonzero count_nonzero
-    all any allclose isclose array_equal array_equiv isin isneginf isposinf isreal iscomplex round around fix
+    all any allclose isclose array_equal array_equiv isin isneginf isposinf isreal iscomplex fix
     searchsorted digitize""".split()
 OF_SHAPES = """shape ndim size zeros_like ones_like empty_like result_type can_cast iscomplexobj isrealobj
     diag_indices_from tril_indices_from triu_indices_from""".split()
@@ -71,5 +75,13 @@ def _of_shapes(function: Callable[..., Value]) -> Function:
 
 NUMPY.update({getattr(np, name): of_values(getattr(np, name)) for name in OF_VALUES})
 NUMPY.update({getattr(np, name): _of_shapes(getattr(np, name)) for name in OF_SHAPES})
+
+
+@implements(np.round, np.around)
+def _round(a: Value, *args: Value, **keywords: Value) -> Value:
+    is_to_whole_numbers = not args and not keywords and a.dtype.kind == "f"
+    return np.rint(a) if is_to_whole_numbers else of_values(np.round)(a, *args, **keywords)
+
+
 NUMPY[np.reciprocal] = lambda x: 1.0 / x if x.dtype.kind == "f" else of_values(np.reciprocal)(x)
 NUMPY[np.linalg.matrix_rank] = of_values(np.linalg.matrix_rank)

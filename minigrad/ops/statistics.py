@@ -63,7 +63,8 @@ def bincount(x: Value, weights: Value = None, minlength: int = 0) -> Value:
     x, weights = as_array(x), as_array(weights)
     if x.ndim != 1 or weights.shape != x.shape:
         raise ValueError(f"bincount takes a vector and a weight for each entry, not {x.shape} and {weights.shape}")
-    length = len(np.bincount(np.asarray(x), minlength=minlength))
+    fits = x.dtype.kind in "iu" and x.size and minlength > 0 and x.min() >= 0 and x.max() < minlength
+    length = minlength if fits else len(np.bincount(np.asarray(x), minlength=minlength))
     return scatter(weights.astype(np.float64), (length,), (ARRAY,), x.astype(np.intp))
 
 

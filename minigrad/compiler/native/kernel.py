@@ -6,10 +6,10 @@ from collections.abc import Container
 
 import numpy as np
 
-from ...core.op import Shape, Value
+from ...core.op import Shape
 from ...graph.expression import COPY, SCATTER_ALL, Step
 from ...ops.copies import astype
-from ...ops.indexing import Key, gather, overwrite, scatter
+from ...ops.indexing import gather, overwrite, scatter
 from ...ops.joining import joined
 from ...ops.linalg import inv, lower_root, solved
 from ...ops.products import matmul
@@ -172,9 +172,7 @@ class Kernel:
         elif op is gather or op is scatter:
             self._rows(step, out)
         elif op is overwrite:
-            old, value, key = step.args
-            copy(self.code, step.shape, self.place(old), out)
-            self._put(value, step, key)
+            self._overwrite(step, out)
         elif op is SCATTER_ALL:
             if step not in self._adding:
                 fill(self.code, step.shape, out, 0)
@@ -207,9 +205,13 @@ class Kernel:
             a, out = a.indexed((size, size), (backwards, backwards)), out.indexed(step.shape, (backwards,))
         triangles.substitute(code, size, step.shape[1], a, out, is_identity=step.op is inv and bool(is_lower))
 
-    def _put(self, value: Value, step: Step, key: Key) -> None:
-        """`step[key] = value`."""
-        shape, target = np.broadcast_to(0, step.shape)[key].shape, self.place(step).indexed(step.shape, key)
+    def _overwrite(self, step: Step, out: Place) -> None:
+        old, value, key, *arrays = step.args
+        copy(self.code, step.shape, self.place(old), out)
+        if arrays:
+            shape, target = step.shape[1:], self._row(step, self.place(arrays[0]))
+        else:
+            shape, target = np.broadcast_to(0, step.shape)[key].shape, out.indexed(step.shape, key)
         if 0 in shape:
             return
         if type(value) is Step:
@@ -218,19 +220,22 @@ class Kernel:
         else:
             fill(self.code, shape, target, value)
 
+    def _row(self, table: Step, position: Place) -> Place:
+        """The plan checks an index, so here it is only kept from leaving the array."""
+        row, count = position.load(self.code).astype(INT), table.shape[0]
+        row = (row < 0).select(row + count, row)
+        return self.place(table).row(((row >= 0) & (row < count)).select(row, 0))
+
     def _rows(self, step: Step, out: Place) -> None:
-        """`x[index]`, or its gradient. The plan checks the index, so here it is only kept from leaving the array."""
+        """`x[index]`, or its gradient."""
         x, index = step.args[0], step.args[-1]
         table, picked = (x, step) if step.op is gather else (step, x)
         if step.op is scatter and step not in self._adding:
             fill(self.code, step.shape, out, 0)
-        whole, rows, positions = self.place(table), self.place(picked), self.place(index)
+        rows, positions = self.place(picked), self.place(index)
         for i, _ in self.code.strips(length_in(self.code, index.shape[0]) if index.shape else 1, 1):
-            row = positions.moved(i, sum(positions.strides)).load(self.code).astype(INT)
-            row = (row < 0).select(row + table.shape[0], row)
-            row = ((row >= 0) & (row < table.shape[0])).select(row, 0)
-            there = whole.moved(row, whole.strides[0]).with_strides(whole.strides[1:])
-            here = rows.moved(i, rows.strides[0]).with_strides(rows.strides[1:]) if index.shape else rows
+            there = self._row(table, positions.row(i) if index.shape else positions)
+            here = rows.row(i) if index.shape else rows
             if step.op is gather:
                 copy(self.code, table.shape[1:], there, here)
             else:
@@ -255,7 +260,7 @@ class Kernel:
         if not batch:
             return multiply(self.code, p, self._temporary_room)
         for i, _ in self.code.strips(length_in(self.code, batch[0]), 1):
-            a, b, out = (x.moved(i, x.strides[0]).with_strides(x.strides[1:]) for x in (p.a, p.b, p.out))
+            a, b, out = (x.row(i) for x in (p.a, p.b, p.out))
             self._for_each_matrix(batch[1:], p._replace(a=a, b=b, out=out))
 
 

@@ -76,6 +76,9 @@ class Place(NamedTuple):
         base = steps.code.emit(f"getelementptr [{self.dtype.itemsize} x i8], ptr {self.base}, {steps * stride}")
         return Place(base, self.offset, self.strides, self.dtype)
 
+    def row(self, i: Index) -> "Place":
+        return self.moved(i, self.strides[0]).with_strides(self.strides[1:])
+
     def at(self, row: Index, column: Index) -> "Place":
         """Of a matrix, the part that begins at this entry."""
         return self.moved(row, self.strides[0]).moved(column, self.strides[1])

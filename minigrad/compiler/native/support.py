@@ -6,6 +6,7 @@ import numpy as np
 
 from ...graph.expression import COPY, SCATTER_ALL, Step
 from ...ops.arithmetic import add, multiply, subtract
+from ...ops.base import shape_of
 from ...ops.copies import astype
 from ...ops.discrete import LOGIC
 from ...ops.indexing import ARRAY, gather, overwrite, scatter
@@ -14,7 +15,7 @@ from ...ops.linalg import inv, lower_root, solved
 from ...ops.products import matmul
 from ...ops.selection import absolute, choose, gate, maximum, minimum
 from ...ops.shapes import reshaped
-from ..rows import ROWS
+from ..rows import ROWS, Block
 from . import triangles
 from .loops import REDUCTIONS
 
@@ -47,7 +48,7 @@ def is_native(step: Step, in_job: bool = False) -> bool:
     if step.is_view or op in (ROWS, COPY):
         return True
     if op is reshaped:
-        return not in_job
+        return all(type(n) is not Block for x in values for n in x.shape[1:])
     if op.scalar is not None:
         return _is_native_entrywise(step)
     if op is gather:
@@ -58,7 +59,10 @@ def is_native(step: Step, in_job: bool = False) -> bool:
         return _takes_rows(step.args[2], step.args[3:])
     if op is overwrite:
         has_spare_axes = any(len(x.shape) > len(step.shape) for x in values)
-        return len(step.args) == 3 and bool not in map(type, step.args[2]) and not has_spare_axes
+        key, arrays = step.args[2], step.args[3:]
+        if arrays:
+            return _takes_rows(key, arrays) and not arrays[0].shape and len(shape_of(step.args[1])) < len(step.shape)
+        return bool not in map(type, key) and not has_spare_axes
     if any(x.dtype != step.dtype for x in values):
         return False
     if op in (lower_root, inv, solved):
