@@ -4,9 +4,10 @@ As ops, `x[t] = v` and the gradient of `x[t]` each make a whole array, so a loop
 rows are kept apart, and are put together only when the whole array is used.
 """
 
-import itertools
 import math
+from collections import defaultdict
 from dataclasses import dataclass
+from itertools import product, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -79,12 +80,17 @@ class _Rewriter:
     def __init__(self, steps: list[Step], results: list[Step]) -> None:
         self.whole: dict[Step, Step] = {}
         self.apart: dict[Step, _Rows] = {}
-        self.last_user: dict[Step, Step | None] = {x: step for step in steps for x in step.operands}
-        self.last_user |= dict.fromkeys(results)
+        self.results = set(results)
+        self.users: dict[Step, list[Step]] = defaultdict(list)
+        for step in steps:
+            for x in step.operands:
+                self.users[x].append(step)
 
     def visit(self, step: Step) -> None:
         op, args = step.op, step.args
         is_done = False
+        if step in self.whole:
+            return
         if op is gather and len(args) == 2 and args[0] in self.apart:
             is_done = self._read(step, *args)
         elif op is scatter and len(args) == 3 and (where := _where(args[2], step.shape)):
@@ -115,11 +121,15 @@ class _Rewriter:
         return True
 
     def _to_change(self, x: Step, axes: Shape, user: Step) -> _Rows:
-        """The rows of x, along these axes or some of them."""
+        """The rows of x, along these axes or some of them. If its later users only read rows, they do so now."""
         rows = self.apart.get(x)
         if rows is None or not set(rows.axes) <= set(axes):
             return _Rows(self.together(x), axes, {})
-        return rows if self.last_user[x] is user else _Rows(rows.base, rows.axes, dict(rows.rows))
+        later = takewhile(lambda other: other is not user, reversed(self.users[x]))
+        are_all_read = all(
+            other.op is gather and len(other.args) == 2 and self._read(other, *other.args) for other in later
+        )
+        return rows if are_all_read and x not in self.results else _Rows(rows.base, rows.axes, dict(rows.rows))
 
     def _write(self, step: Step, x: Step, value: Value, key: Key) -> bool:
         where = _where(key, x.shape)
@@ -178,7 +188,7 @@ class _Rewriter:
             for position, row in rows.rows.items():
                 whole = Step(overwrite, (whole, row, _key(rows.axes, position)), shape, dtype)
             return whole
-        parts = [self._row(rows, like, position) for position in itertools.product(*map(range, lengths))]
+        parts = [self._row(rows, like, position) for position in product(*map(range, lengths))]
         order = [*rows.axes, *[axis for axis in range(len(shape)) if axis not in rows.axes]]
         turned = tuple(shape[axis] for axis in order)
         whole = Step(reshaped, (_stack(stacked, parts), turned), turned, dtype)

@@ -10,11 +10,11 @@ from ...ops.reductions import largest, product, smallest, summed
 from ...ops.selection import maximum, minimum
 from ..rows import Block
 from .code import Code, Index, Lanes, Variable
+from .machine import registers
 from .places import Place
 
 Compute: TypeAlias = Callable[[list[Lanes]], Sequence[Lanes]]
 
-_VECTOR_BYTES = 64
 _TINY = 48  # Instructions up to which loops are written out.
 _IN_CACHE = 1 << 15  # Entries up to which the order of the loops hardly matters to the memory.
 
@@ -76,7 +76,7 @@ def _merged_axes(shape: Shape, places: list[Place]) -> list[_Axis]:
 
 
 def lanes_for(places: Sequence[Place]) -> int:
-    return _VECTOR_BYTES // max(4, *[place.dtype.itemsize for place in places])
+    return max(registers()[1], 32) // max(4, *[place.dtype.itemsize for place in places])
 
 
 def vector_cost(length: int, strides: Sequence[int], work: int, reductions: int, lanes: int) -> float:

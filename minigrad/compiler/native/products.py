@@ -60,15 +60,16 @@ def _by_rows_of_b(code: Code, p: Product, lanes: int, spare: int) -> None:
     for column, width in code.strips(length_in(code, p.n), min(vectors * lanes, p.n), min(lanes, p.n)):
         pieces = [(start, min(lanes, width - start)) for start in range(0, width, lanes)]
         for row, height in code.strips(length_in(code, p.m), tall):
-            tile = [(i, start, size) for start, size in pieces for i in range(height)]
+            tile = [(i, start, size) for i in range(height) for start, size in pieces]
             totals = [[_zero(code, p, power_of_two(size)) for _, _, size in tile] for _ in range(sets)]
             for inner, taken in code.strips(length_in(code, p.k), sets, unrolls=len(tile) <= 4):
                 for turn in range(taken):
                     a, b = p.a.at(row, inner).at(0, turn), p.b.at(inner, column).at(turn, 0)
-                    left = [a.at(i, 0).load(code) for i in range(height)]
                     right = {j: _loaded(code, p, b.at(0, j), size, power_of_two(size)) for j, size in pieces}
                     for (i, start, _), total in zip(tile, totals[turn]):
-                        total.set(total.get() + left[i] * right[start])
+                        if start == 0:  # Each is loaded only when it is needed, to spare the registers.
+                            left = a.at(i, 0).load(code)
+                        total.set(total.get() + left * right[start])
             corner = p.out.at(row, column)
             for (i, start, size), (first, *others) in zip(tile, zip(*totals)):
                 _put(code, p, corner.at(i, start), sum((x.get() for x in others), first.get()).resized(size))
