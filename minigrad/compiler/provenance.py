@@ -1,6 +1,6 @@
 """What a traced value inherits from those that it was computed from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from ..core.node import Node
@@ -17,14 +17,14 @@ _PYTHON_OPERATORS = {add, subtract, multiply, divide, power, negative, absolute,
 class Inherited(dict[Node, bool]):
     """A fact about each node. Unless it has been set, it follows by a rule from the facts about its parents."""
 
-    def __init__(self, rule: "Rule") -> None:
-        self.rule = rule
+    def __init__(self, rule: "Rule", sources_of: Callable[[Node], Sequence[Node | None]] = computed_parents) -> None:
+        self.rule, self.sources_of = rule, sources_of
 
     def __missing__(self, node: Node) -> bool:
-        if all(parent is None or parent in self for parent in computed_parents(node)):
+        if all(source is None or source in self for source in self.sources_of(node)):
             unknown = [node]
         else:
-            unknown = ancestors([node], lambda n: () if n in self else computed_parents(n))
+            unknown = ancestors([node], lambda n: () if n in self else self.sources_of(n))
         for earlier in unknown:
             if earlier not in self:
                 self[earlier] = self.rule(earlier, self)
@@ -43,6 +43,10 @@ def is_discrete(node: Node) -> bool:
 def varies(node: Node, known: Inherited) -> bool:
     """Its value may be another at the next call."""
     return any(known[parent] for parent in computed_parents(node) if parent)
+
+
+def operands_in_python(node: Node) -> Sequence[Node | None]:
+    return computed_parents(node) if computed(node).op in _PYTHON_OPERATORS else ()
 
 
 def is_python_float(node: Node, known: Inherited) -> bool:

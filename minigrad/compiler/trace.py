@@ -14,6 +14,8 @@ from ..eager.handle import Handle, View, is_array
 from ..eager.interpreter import RECORDING, Whole
 from ..eager.parameters import Parameter, parameter_of
 from ..eager.sites import callers_frame, is_inside_an_op, location
+from ..eager.snapshots import protect
+from ..eager.stable.logarithms import SIGNED_LOG, Found
 from ..eager.stable.marks import MAY_BE_ONE
 from ..eager.stable.ranges import is_within
 from ..eager.tensor import Tensor, wrap
@@ -40,6 +42,7 @@ _MAY_RAISE = (inv, solved, lower_root)
 _RAISE_IN_PYTHON = (divide, power, floor_divide, remainder)
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _NEEDS_THE_VALUE = "prints a value that changes from call to call, converts it, or puts it into a plain array"
+_AS_AN_ARRAY: dict[object, Found] = {SIGNED_LOG: Found(None)}  # No stable form looks into a backward pass.
 INPUT = Op("input", lambda: None)  # A leaf whose value will be another at the next call.
 
 
@@ -83,7 +86,7 @@ class Trace(Tracer):
         self.zero_dimensional: set[Node] = set()
         self.varies = Inherited(provenance.varies)
         self.is_plain = Inherited(provenance.is_plain)
-        self.is_python_float = Inherited(provenance.is_python_float)
+        self.is_python_float = Inherited(provenance.is_python_float, provenance.operands_in_python)
         self._serials: list[int] = []
         self._first_states: dict[Parameter, tuple[object, ...]] = {}
         self._views: dict[tuple[View, Node], Node] = {}
@@ -190,6 +193,14 @@ class Trace(Tracer):
             )
         else:
             self.now[handle] = node
+
+    def keep_constant(self, node: Node) -> None:
+        if self.is_stable:
+            super().keep_constant(node)
+            return
+        if None in node.parents:
+            protect(node)
+        node.notes = _AS_AN_ARRAY
 
     def note_tensor(self, node: Node) -> None:
         self.is_plain[node] = self.is_python_float[node] = False

@@ -61,7 +61,8 @@ def minigrad(backend, model):
             return loss
 
         return partial(mg.jit(step, backend), *model.data)
-    both = mg.value_and_grad(partial(model.loss, libraries.minigrad()), tuple(range(len(model.params))))
+    xp = mg if model.loss.__module__ == "models" else libraries.minigrad()
+    both = mg.value_and_grad(partial(model.loss, xp), tuple(range(len(model.params))))
     return partial(mg.jit(both, backend), *model.params, *model.data)
 
 
@@ -140,4 +141,4 @@ def by_hand(model):
 if __name__ == "__main__":
     peers = {"JAX": jax_jit, "torch.compile": torch_compile, "PyTensor": pytensor_function, "By hand": by_hand}
     ours = {"jit, Numba": partial(minigrad, "numba"), "jit, NumPy": partial(minigrad, "numpy")}
-    harness.main(GROUPS, ours | peers, {"jit, Numba": peers, "jit, NumPy": ["By hand"]})
+    harness.main(GROUPS, ours | peers, {"jit, Numba": peers})

@@ -1,5 +1,8 @@
 """Cholesky's factorisation, and solving with its triangle. Both go down a strip of columns, a row at a time."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from ...graph.expression import Step
 from ...ops.linalg import lower_root
 from ...ops.shapes import permuted
@@ -8,6 +11,7 @@ from .machine import registers
 from .places import Place
 
 LARGEST = 600  # Rows, beyond which LAPACK and its threads are the quicker.
+_TOGETHER = 4
 
 
 def is_lower(a: Step) -> bool | None:
@@ -17,29 +21,48 @@ def is_lower(a: Step) -> bool | None:
     return False if a.op is permuted and a.args[0].op is lower_root and len(a.shape) == 2 else None
 
 
-def _index(code: Code, i: Index) -> Lanes:
-    return i if isinstance(i, Lanes) else code.constant(i, INT)
-
-
 def _strip(place: Place, columns: int) -> int:
-    return min(4 * registers()[1] // place.dtype.itemsize, columns)
+    count, size = registers()
+    return min(count // 8 * size // place.dtype.itemsize, columns)
 
 
-def _subtract_earlier_rows(code: Code, triangle: Place, x: Place, width: int, first: Index, row: Lanes) -> Lanes:
-    """x[row] - triangle[row, first:row] @ x[first:row]."""
-    total = Variable(x.at(row, 0).load(code, width, x.strides[1]))
+def _subtract(code: Code, triangle: Place, x: Place, width: int, row: Lanes, height: int, first: Lanes) -> None:
+    """x[row : row + height] -= triangle[row : row + height, first:row] @ x[first:row]."""
+    places = [x.at(row, 0).at(i, 0) for i in range(height)]
+    totals = [Variable(place.load(code, width, x.strides[1])) for place in places]
     with code.loop(first, row) as k:
-        total.set(total.get() - triangle.at(row, k).load(code) * x.at(k, 0).load(code, width, x.strides[1]))
-    return total.get()
+        factors, earlier = triangle.at(row, k), x.at(k, 0).load(code, width, x.strides[1])
+        for i, total in enumerate(totals):
+            total.set(total.get() - factors.at(i, 0).load(code) * earlier)
+    for place, total in zip(places, totals):
+        place.store(total.get(), width, x.strides[1])
+
+
+@contextmanager
+def _each_row(code: Code, triangle: Place, x: Place, width: int, start: Index, stop: Index) -> Iterator[Lanes]:
+    """A loop over rows, each with all the earlier ones subtracted. A few at a time share the loads of those."""
+    first = Variable(start if isinstance(start, Lanes) else code.constant(start, INT))
+    top = first.get()
+    with code.loop(start, stop) as row:
+        with code.when((row - top) & (_TOGETHER - 1) == 0):
+            first.set(top)
+            with code.when(row + _TOGETHER <= stop):
+                _subtract(code, triangle, x, width, row, _TOGETHER, top)
+                first.set(row)
+        _subtract(code, triangle, x, width, row, 1, first.get())
+        yield row
+
+
+def _divide(code: Code, place: Place, width: int, divisor: Lanes) -> None:
+    place.store(place.load(code, width, place.strides[1]) / divisor, width, place.strides[1])
 
 
 def substitute(code: Code, size: int, columns: int, triangle: Place, x: Place, is_identity: bool = False) -> None:
     """Solve with a lower triangle, in place. The right side is in `x`, and is 0 above its diagonal if `is_identity`."""
     for column, width in code.strips(columns, _strip(x, columns)):
-        strip, first = x.at(0, column), column if is_identity else 0
-        with code.loop(first, size) as row:
-            rest = _subtract_earlier_rows(code, triangle, strip, width, first, row)
-            strip.at(row, 0).store(rest / triangle.at(row, row).load(code), width, x.strides[1])
+        strip = x.at(0, column)
+        with _each_row(code, triangle, strip, width, column if is_identity else 0, size) as row:
+            _divide(code, strip.at(row, 0), width, triangle.at(row, row).load(code))
 
 
 def factorise(code: Code, size: int, upper: Place) -> None:
@@ -47,12 +70,8 @@ def factorise(code: Code, size: int, upper: Place) -> None:
     transposed = upper.with_strides(upper.strides[::-1])
     for column, width in code.strips(size, _strip(upper, size)):
         strip = upper.at(0, column)
-        with code.loop(0, _index(code, column) + width) as row:
-            rest = _subtract_earlier_rows(code, transposed, strip, width, 0, row)
-            divisor = Variable(upper.at(row, row).load(code))
-            with code.when(row >= column):
-                strip.at(row, 0).store(rest, width)
-                divisor.set(upper.at(row, row).load(code).intrinsic("sqrt"))
-            strip.at(row, 0).store(rest / divisor.get(), width)
+        with _each_row(code, transposed, strip, width, 0, column + width) as row:
+            diagonal = upper.at(row, row).load(code)
+            _divide(code, strip.at(row, 0), width, (row >= column).select(diagonal.intrinsic("sqrt"), diagonal))
     with code.loop(0, size) as row, code.loop(0, row) as column:
         upper.at(row, column).store(code.constant(0, upper.dtype))
