@@ -17,7 +17,7 @@ _COMPILING, _COMPILING_STEP = 0.15, 2e-3
 
 
 def _function_for(native: bool, pattern: Pattern) -> Function:
-    return program_for(pattern.inputs, pattern.results, native).compute
+    return program_for(pattern.inputs, pattern.results, native, is_part=True).compute
 
 
 def _described(repeats: Repeats, how: str) -> str:

@@ -154,15 +154,17 @@ def _summary(steps: list[Step]) -> str:
     return f"{len(steps)} steps: {', '.join(names)}"
 
 
-def program_for(inputs: list[Step], results: list[Step], native: bool) -> Program:
-    """`results` have been simplified."""
+def program_for(inputs: list[Step], results: list[Step], native: bool, is_part: bool = False) -> Program:
+    """`results` have been simplified. The caller of a part gives it NumPy's own numbers, and silences its warnings."""
     writer = _Writer(expand(results) if native else results, native)
     name, lines = writer.numpy.name, writer.lines
     viewed = {base_of(step) for step in needed(writer.results) if step.is_view}
     numbers = [x for x in inputs if not x.shape and (writer.uses_numpy or x in writer.results or x in viewed)]
-    if writer.uses_numpy:
+    if writer.uses_numpy and not is_part:
         lines = ["with np.errstate(all='ignore'):", *indented(lines)]
-    lines = [f"{name(x)} = {writer.source.name(x.dtype.type, 'type')}({name(x)})" for x in numbers] + lines
+    lines = [
+        f"{name(x)} = {writer.source.name(x.dtype.type, 'type')}({name(x)})" for x in numbers if not is_part
+    ] + lines
     lines.append(f"return ({''.join(name(result) + ', ' for result in writer.results)})")
     compute, text = writer.source.define("compute", ", ".join(map(name, inputs)), lines)
     return Program(compute, "\n".join([text, *writer.parts]))

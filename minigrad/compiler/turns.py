@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from ..core.op import Function, Value
 from ..graph.expression import COPY, Step, base_of
 from .repeats import Pattern, Repeats
@@ -47,10 +49,12 @@ def turn_by_turn(repeats: Repeats, function_for: Callable[[Pattern], Function]) 
     rest += [None] * (len(slots) - len(repeats.inputs) - len(rest))
     kinds = [step.dtype.type if not step.shape else None for step in repeats.inputs]
 
+    @np.errstate(all="ignore")
     def compute(*inputs: Value) -> list[Value]:
         values = [x if kind is None else kind(x) for x, kind in zip(inputs, kinds)] + rest
+        read = values.__getitem__
         for function, sources, targets, done in calls:
-            for target, value in zip(targets, function(*[values[i] for i in sources])):
+            for target, value in zip(targets, function(*map(read, sources))):
                 values[target] = value
             for i in done:
                 values[i] = None

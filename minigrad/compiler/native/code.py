@@ -247,6 +247,7 @@ class Code:
         self._head = f"define {'internal ' if inlined else ''}{result} @{name}({', '.join(parameters)}) nounwind {how}"
         self._stack: list[str] = []
         self._lines: list[str] = []
+        self._depth = 0  # Of the loops around the next instruction.
         self.rounding = " contract"
         self.rows: Lanes | None = None  # In a job, how many rows the current block has.
 
@@ -285,10 +286,11 @@ class Code:
         return self.emit(instruction)
 
     def shared(self, name: str, function: "vector_math.Function", x: Lanes) -> Lanes:
-        """`function(x)`, which is written once for each type."""
-        name = f"{name}_{x.dtype.name}_{x.width}"
+        """`function(x)`, written once for each type. On vectors outside a loop it stays a call, to compile sooner."""
+        is_inlined = self._depth > 0 or x.width == 1
+        name = f"{name}_{x.dtype.name}_{x.width}{'_inlined' if is_inlined else ''}"
         if name not in self.module.functions:
-            code = Code(self.module, x.type, name, f"{x.type} %x", inlined=True)
+            code = Code(self.module, x.type, name, f"{x.type} %x", inlined=is_inlined)
             code.finish(str(function(Lanes(code, "%x", x.dtype, x.width))))
         return Lanes(self, self.call(x.type, name, str(x)), x.dtype, x.width)
 
@@ -317,7 +319,9 @@ class Code:
         label = f"loop{len(self._lines)}"
         self.do(f"br label %{label}\n{label}:")
         with self.when(condition()):
+            self._depth += 1
             yield
+            self._depth -= 1
             self.do(f"br label %{label}\n{label}.unreached:")
 
     @contextmanager

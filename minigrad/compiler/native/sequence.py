@@ -150,6 +150,7 @@ def _driver(module: Module, natives: list[_Native]) -> Function:
 def _in_numpy(function: Function, arena: _Arena, turn: Turn) -> Callable[[Array], None]:
     sources, targets = [arena.view(x) for x in turn.inputs], [arena.view(x) for x in turn.outputs]
 
+    @np.errstate(all="ignore")
     def run(memory: Array) -> None:
         for target, value in zip(targets, function(*[source(memory)[()] for source in sources])):
             target(memory)[...] = value
