@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..core.node import Node
 from ..core.op import NUMPY, Function, Op, Value
 from ..ops import arithmetic, copies, discrete, indexing, products, shapes
 from ..ops.elementary import exp
@@ -16,7 +15,7 @@ from .handle import is_array
 from .interpreter import base_of, current, node_of
 from .labels import is_labelled, require_same_rows
 from .parameters import parameter_of
-from .shortcut import quick_unary
+from .shortcut import quick_entry
 from .views import ravel, take
 from .writers import Flat
 from .writes import apply_in_place, assign, write
@@ -62,10 +61,9 @@ class ArrayLike(Convertible):
 
     def __getitem__(self, key: Value) -> Self:
         if type(key) is int:
-            if self._view is None and type(self._node) is Node and self._node.value.ndim == 1:
-                entry: Self | None = quick_unary(indexing.gather, self, ((key,),), 2)  # A number is never a view.
-                if entry is not None:
-                    return entry
+            entry: Self | None = quick_entry(self, key)
+            if entry is not None:
+                return entry
             return take(indexing.gather, self, ((key,),))
         if type(key) is not slice:
             self._check_labels(key)

@@ -145,7 +145,9 @@ UNARY = {
 
 
 def _is_routine_sum(x: Value, y: Value, parents: Parents, is_watched: bool) -> bool:
-    return not (is_one(parents[0] or x) or is_one(parents[1] or y))
+    left, right = parents
+    are_both_computed = left and right and left.parents and right.parents
+    return bool(are_both_computed) or not (is_one(left or x) or is_one(right or y))
 
 
 def _is_routine_difference(x: Value, y: Value, parents: Parents, is_watched: bool) -> bool:

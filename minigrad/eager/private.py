@@ -53,7 +53,9 @@ class Private:
         if type(other) is not Private:
             return self.__radd__(other.array() if isinstance(other, Unevaluated) else other)
         if other._reader is not None and other._array is None:
-            if isinstance(other._g, Unevaluated):
+            if type(other._g) is np.float64 and self._array is not None and len(other._reader.args) == 2:
+                self._array[other._reader.args[1]] += other._g  # One entry, as a loop reads them.
+            elif isinstance(other._g, Unevaluated):
                 other._g.add_to(self.array()[other._reader.args[1]])
             else:
                 add_at(self.array(), other._g, *other._reader.args[1:])

@@ -14,6 +14,7 @@ import numpy as np
 from ..core.node import Node, clock
 from ..core.op import UFUNCS, Function, Op, Shape, Value
 from ..ops.arithmetic import negative
+from ..ops.indexing import gather
 from ..ops.joining import FAN_IN, stacked
 from ..ops.logarithms import MOVES
 from ..ops.parallel import LARGE, MEDIUM
@@ -83,6 +84,39 @@ def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int
     code = frame.f_code
     node.site = (code, frame.f_lasti) if code.co_filename in users_files else callers_site(frame)
     result = _new(type(operand))
+    result._node = node
+    result._view = None
+    return result
+
+
+def quick_entry(vector: Handle, i: int) -> Value:
+    """`vector[i]` for one that is no view and has no marks, or None if it declines. A number is never a view."""
+    source = vector._node
+    if (
+        vector._view is not None
+        or source.notes
+        and not _is_unmarked(source.notes)
+        or type(source) is not Node
+        or _is_switched()
+    ):
+        return None
+    x = source.value
+    if x.ndim != 1:
+        return None
+    node = _new(Node)
+    node.op = gather
+    node.args = x, (i,)
+    node.parents = source, None
+    node.value = x[i]
+    node.serial = clock()
+    node.parameter = node.notes = None
+    node.requires_grad = source.requires_grad
+    if not node.requires_grad:
+        _keep_constant(RECORDING, node, source, None)
+    frame = _frame(2)
+    code = frame.f_code
+    node.site = (code, frame.f_lasti) if code.co_filename in users_files else callers_site(frame)
+    result = _new(type(vector))
     result._node = node
     result._view = None
     return result
