@@ -1,6 +1,7 @@
 """Whatever Python state changes between calls, a compiled function gives eager mode's result."""
 
 import functools
+import logging
 import math
 import os
 import random
@@ -237,6 +238,7 @@ def test_what_a_step_never_names_does_not_matter():
         def __init__(self):
             self.model, self.losses, self.started = nn.Linear(2, 1, seed=0), [], iter([time.time()])
             self.optimizer = optim.SGD(self.model.parameters(), 0.1)
+            self.log, self.rng = logging.getLogger(__name__), np.random.default_rng()
 
         def plot(self):
             open("nowhere").close()
@@ -244,6 +246,8 @@ def test_what_a_step_never_names_does_not_matter():
         @mg.jit
         def train_step(self, X):
             loss = np.mean(self.model(X) ** 2) * getattr(self, "scale", 1)
+            if type(X) is not np.ndarray:
+                raise TypeError(f"expected an array, not {type(X).__name__}")
             assert loss.ndim == 0
             loss.backward()
             self.optimizer.step()
@@ -376,3 +380,19 @@ def test_a_counter_goes_on_counting_once_the_function_runs_eagerly():
     compiled = mg.jit(counting)
     with pytest.warns(RuntimeWarning, match="changes Python"):
         assert [(compiled(1.0), counting.calls)[1] for _ in range(6)] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_class_that_is_called_through_an_instance_is_followed():
+    scale = [1.0]
+
+    class Box:
+        def __init__(self, x):
+            self.x = x * scale[0]
+
+        def __call__(self, x):
+            return type(self)(x).x
+
+    compiled = mg.jit(Box(0.0))
+    assert compiled(2.0) == 2
+    scale[0] = 3.0
+    assert compiled(2.0) == 6

@@ -387,3 +387,7 @@ def test_a_scaled_norm_squared_has_its_curvature_at_zero(norm):
 def test_a_weight_under_a_root_has_an_infinite_slope_at_zero():
     slope = mg.jit(mg.grad(lambda w, d: np.sqrt(w * d**2)), "numpy")
     assert slope(4.0, 3.0) == 0.75 and slope(0.0, 3.0) == np.inf
+
+
+def test_a_marked_tensor_can_be_compared_as_a_whole():
+    assert np.allclose(np.tanh(mg.parameter([1.0])), np.tanh(1)) and not np.array_equal(np.exp(mg.tensor([0.0])), [2])

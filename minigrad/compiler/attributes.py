@@ -68,6 +68,7 @@ class Attributes:
         self.words: set[str] = set()  # All that the user's code mentions.
         self.has_reflection = False  # Whether that code can get at an attribute without naming it.
         self.constructed: set[type] = set()  # The classes that it may call.
+        self.takes_classes = False  # Whether it may call any, as in type(self)(...).
         self._our_words: set[str] = set()
         self._holders: dict[int, tuple[Value, set[str]]] = {}  # Each with the attributes that have been visited.
         self._varying: list[tuple[Value, str]] = []
@@ -114,7 +115,7 @@ class Attributes:
 
     def _may_be_constructed(self, kind: type) -> bool:
         may_be_copied = self.has_reflection and is_dataclass(kind)
-        return kind in self.constructed or may_be_copied or not self.words.isdisjoint(("type", "__class__"))
+        return kind in self.constructed or may_be_copied or self.takes_classes
 
     def _is_in_reach(self, holder: Value, name: str) -> bool:
         is_special = name.startswith("__") and name.endswith("__")
@@ -124,7 +125,10 @@ class Attributes:
             return self._may_be_constructed(holder)
         if name in _RUN_ONLY_IF_NAMED:
             return name in self.words and name != "__dict__"
-        if is_special or name in self.words or name in self._our_words or name in trust.CALLED_BY_LIBRARIES:
+        if is_special or name in self.words or name in self._our_words or name in trust.READ_BY_LIBRARIES:
+            return True
+        own = getattr(holder, "__dict__", {})
+        if name in trust.CALLED_BY_LIBRARIES and (isinstance(holder, type) or name not in own or callable(own[name])):
             return True
         if isinstance(holder, WRAPPERS) or self.has_reflection:
             return True

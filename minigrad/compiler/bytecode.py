@@ -7,6 +7,8 @@ from functools import lru_cache
 from types import CodeType
 
 BY_NAME = frozenset({"getattr", "hasattr", "setattr", "delattr"})
+_LOADS_ONE_NAME = ("LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_DEREF", "LOAD_GLOBAL")
+_COMPARES = ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
 _LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 
 
@@ -19,6 +21,7 @@ class Mentions:
     stored_cells: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
     matches_classes: bool = False
+    takes_classes: bool = False  # It gets the class of an object, and may call it.
     by_computed_name: set[str] = field(default_factory=set)  # Those of getattr and its kin that get no literal name.
 
 
@@ -46,11 +49,30 @@ def _after_attributes(instructions: list[dis.Instruction], load: int) -> int:
 
 def _is_given_a_literal(instructions: list[dis.Instruction], load: int) -> bool:
     """Whether a call looks like `getattr(self.layer, "bias")` or `getattr(layer, "bias", None)`."""
-    if not instructions[load + 1].opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")):
+    if instructions[load + 1].opname not in _LOADS_ONE_NAME:
         return False
     name, *following = instructions[_after_attributes(instructions, load + 1) :][:2]
     is_literal = name.opname == "LOAD_CONST" and isinstance(name.argval, str)
     return is_literal and following[0].opname in ("PRECALL", "CALL", "LOAD_CONST", "LOAD_SMALL_INT")
+
+
+def _is_only_looked_at(instructions: list[dis.Instruction], start: int) -> bool:
+    """Whether what is on the stack before this instruction is at once compared, formatted or asked its name."""
+    following = instructions[start]
+    if following.opname in _LOADS_ONE_NAME:
+        return instructions[_after_attributes(instructions, start)].opname in _COMPARES
+    is_named = following.opname in _LOADS_ATTRIBUTE and following.argval in ("__name__", "__qualname__")
+    return is_named or following.opname in _COMPARES or following.opname.startswith("FORMAT")
+
+
+def _may_call_its_result(instructions: list[dis.Instruction], load: int) -> bool:
+    """For a load of `type`."""
+    if instructions[load + 1].opname not in _LOADS_ONE_NAME:
+        return True
+    call = _after_attributes(instructions, load + 1)
+    if instructions[call].opname == "PRECALL":
+        call += 1
+    return instructions[call].opname != "CALL" or not _is_only_looked_at(instructions, call + 1)
 
 
 @lru_cache(4096)
@@ -67,7 +89,11 @@ def mentions_of(outermost: CodeType) -> Mentions:
                 found.globals.setdefault(name, set()).add(tuple(i.argval for i in instructions[position + 1 : end]))
                 if name in BY_NAME and not _is_given_a_literal(instructions, position):
                     found.by_computed_name.add(name)
-            if opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
+                if name == "type":
+                    found.takes_classes |= not opname.startswith("LOAD") or _may_call_its_result(instructions, position)
+            if opname in _LOADS_ATTRIBUTE and name == "__class__":
+                found.takes_classes |= not _is_only_looked_at(instructions, position + 1)
+            elif opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
                 found.stored_globals.add(name)
             elif opname in ("STORE_DEREF", "DELETE_DEREF") and name in outermost.co_freevars:
                 found.stored_cells.add(name)

@@ -160,8 +160,8 @@ class Reach:
     def read_code(self, f: FunctionType) -> Mentions:
         """Guard all of a function but the globals and the closure that it names."""
         mentions = mentions_of(f.__code__)
-        is_of_a_dataclass = f.__code__.co_qualname.startswith("__create_fn__")  # It only compares classes.
-        self.attributes.words |= mentions.words - {"__class__"} if is_of_a_dataclass else mentions.words
+        self.attributes.words |= mentions.words
+        self.attributes.takes_classes |= mentions.takes_classes
         self.attributes.has_reflection |= not mentions.words.isdisjoint(("__dict__", "__getattribute__"))
         self.stored |= mentions.stored_globals | mentions.stored_cells
         self.guards.attribute(f, "__code__")

@@ -1,4 +1,4 @@
-"""Generated Python: lines of code, and the objects that they name. No text of the user's is ever part of it."""
+"""Generated Python: lines of code, and the objects that they name. Of the user's text, only plain attribute names are part of it."""
 
 from typing import Any
 

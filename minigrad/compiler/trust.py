@@ -44,7 +44,8 @@ _MAKE_PLAIN_CLOSURES = ("minigrad", "numpy", "scipy", "collections", "contextlib
 REFLECTION = frozenset(
     "getattr setattr delattr hasattr vars dir attrgetter methodcaller asdict astuple replace fields deepcopy".split()
 )
-# Trusted code calls these on whatever it is given.
+# Trusted code reads these of whatever it is given, and calls the others, as np.log(x) may call x.log().
+READ_BY_LIBRARIES = frozenset({"shape", "ndim", "size", "dtype", "real", "imag", "T"})
 CALLED_BY_LIBRARIES = frozenset(
     {
         *dir(np.ndarray),

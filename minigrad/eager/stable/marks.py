@@ -82,7 +82,7 @@ def _is_near_one(node: Node) -> bool:
 def marks_for(host: Host, node: Node, inherited: Container[object]) -> dict[object, bool]:
     """The marks of a new node, given those of its operands."""
     op: Op = node.op
-    limits = RANGES.get(node.value.dtype)
+    limits = RANGES.get(node.value.dtype) if hasattr(node.value, "dtype") else None  # np.allclose gives a bool.
     if limits is None:
         return {}
     marks: dict[object, bool] = {}
