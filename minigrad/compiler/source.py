@@ -1,4 +1,7 @@
-"""Generated Python: lines of code, and the objects that they name. Of the user's text, only plain attribute names are part of it."""
+"""Generated Python: lines of code, and the objects that they name.
+
+Of the user's text, only attribute names that are plain identifiers are ever part of it.
+"""
 
 from typing import Any
 
