@@ -178,9 +178,10 @@ def by_eval():
 
 @pytest.mark.filterwarnings("ignore:jit runs")
 @pytest.mark.parametrize("make", [cached, sobol, environment, from_a_file, by_eval])
-def test_state_that_jit_does_not_understand(make, tmp_path):
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_state_that_jit_does_not_understand(make, backend, tmp_path):
     results = []
-    for wrap in (lambda f: f, mg.jit):
+    for wrap in (lambda f: f, functools.partial(mg.jit, backend=backend)):
         f, change = make(tmp_path / "k.txt") if make is from_a_file else make()
         f = wrap(f)
         results.append([(f(1.0), change())[0] for _ in range(3)])
@@ -209,11 +210,12 @@ def test_a_physics_informed_loss_reaches_its_parameter(run):
     assert w.grad == 7
 
 
-def test_a_step_that_lowers_its_own_rate():
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_a_step_that_lowers_its_own_rate(backend):
     w = mg.parameter(0.0)
     optimizer = optim.SGD([w], 1.0)
 
-    @mg.jit
+    @functools.partial(mg.jit, backend=backend)
     def step():
         w.backward()
         optimizer.step()
