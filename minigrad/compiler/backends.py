@@ -47,7 +47,7 @@ class Plan:
             from .native.sequence import Layouts, in_arena, needs_numpy
 
             layouts = Layouts()
-            repeats = repeats_in(self.inputs, self.results, needs_numpy(), layouts.strides)
+            repeats = repeats_in(self.inputs, self.results, needs_numpy, layouts.strides)
             if repeats is not None:
                 compute = in_arena(repeats, layouts, partial(_function_for, False))
                 return Program(compute, _described(repeats, "in native code"))

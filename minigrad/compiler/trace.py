@@ -302,6 +302,7 @@ class Trace(Tracer):
             if math.prod(shape) <= _COMPUTED_PIECEWISE:
                 return None
             if op is overwrite and len(args) == 3:
+                # The write is not carried out, so this raises for a key or a shape that does not fit.
                 np.broadcast_to(args[1], np.broadcast_shapes(np.shape(args[1]), args[0][args[2]].shape))
             return (shape, args[0].dtype) if len(args) == 3 or op is scatter else None
         sizes = sorted(getattr(arg, "size", 1) for arg in args)

@@ -38,11 +38,9 @@ class Tracer(Eager):
     def keep_constant(self, node: Node) -> None:
         if None in node.parents:
             protect(node)
-        for parent in node.parents if node.op is not detach else ():
-            if parent and parent.requires_grad:
-                node.parents = [self.node_for(detach, (p,)) if p and p.requires_grad else p for p in node.parents]
-                node.serial = clock()
-                break
+        if node.op is not detach and any(p and p.requires_grad for p in node.parents):
+            node.parents = [self.node_for(detach, (p,)) if p and p.requires_grad else p for p in node.parents]
+            node.serial = clock()
 
     def parameter_node(self, source: Node, parameter: Parameter, requires_grad: bool = True) -> Node:
         route = Route(self.node_for(detach, (source,)), ())

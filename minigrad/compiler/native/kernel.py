@@ -9,6 +9,7 @@ import numpy as np
 from ...core.op import Shape
 from ...graph.expression import COPY, SCATTER_ALL, Step
 from ...ops.copies import astype
+from ...ops.discrete import LOGIC
 from ...ops.indexing import gather, overwrite, scatter
 from ...ops.joining import joined
 from ...ops.linalg import inv, lower_root, solved
@@ -33,8 +34,7 @@ def _operand_dtypes(step: Step) -> list[DType]:
     dtype = step.dtype
     if dtype.kind == "b" and step.op not in (choose, gate, COPY):
         dtype = np.result_type(*[x.dtype if type(x) is Step else x for x in step.args])
-        is_logic = step.op.name.startswith(("logical", "bitwise", "invert"))
-        dtype = dtype if dtype.kind == "f" or is_logic else INT
+        dtype = dtype if dtype.kind == "f" or step.op in LOGIC else INT
     dtypes = [dtype] * len(step.args)
     if step.op in (choose, gate):
         dtypes[0 if step.op is choose else 1] = BOOL

@@ -14,9 +14,10 @@ import numpy as np
 from ...core.op import Array, Function, Shape, Value
 from ...graph.expansion import expand
 from ...graph.expression import Step, base_of, needed
-from ..repeats import Pattern, Repeats, Turn, signature_of
+from ..repeats import Pattern, Repeats, Turn
 from .binding import body_of, callable_of, pointer
 from .code import INT, Code, Lanes, Module
+from .functions import is_number
 from .kernel import Kernel
 from .places import Place, dense
 from .support import is_native
@@ -42,18 +43,10 @@ class Layouts:
         return self.of(step).strides if step.shape else ()
 
 
-def needs_numpy() -> Callable[[Step], bool]:
-    """A test for the steps that native code lacks, even in simpler ops. It looks at each kind of step once."""
-    known: dict[object, bool] = {}
-
-    def test(step: Step) -> bool:
-        kind = signature_of(step)
-        if kind not in known:
-            args = tuple(Step.input(x.shape, x.dtype) if type(x) is Step else x for x in step.args)
-            known[kind] = not _are_native(expand([Step(step.op, args, step.shape, step.dtype)]))
-        return known[kind]
-
-    return test
+def needs_numpy(step: Step) -> bool:
+    """Whether native code lacks a step, even in simpler ops."""
+    args = tuple(Step.input(x.shape, x.dtype) if type(x) is Step else x for x in step.args)
+    return not _are_native(expand([Step(step.op, args, step.shape, step.dtype)]))
 
 
 def _are_native(results: list[Step]) -> bool:
@@ -99,7 +92,7 @@ class _Arena:
 
     def reader(self, step: Step) -> Callable[[Array], Value]:
         """A function from the arena's memory to a copy of a value in it."""
-        if not step.shape and step.dtype == np.float64:
+        if is_number(step):
             return itemgetter(self.offset(step) // 8)
         view = self.view(step)
         return lambda memory: view(memory).copy()[()]
@@ -117,11 +110,12 @@ class _Native:
         self.number, self.constants = number, [step for step in steps if step.value is not None]
         self.width = len(self.constants) + len(pattern.inputs) + len(results)
         code = Code(module, "void", f"pattern{number}", "ptr %arena", "ptr noalias %row", "ptr noalias %scratch")
-        row, places = Place("%row", 0, (), np.dtype(np.int64)), []
+        row, places = Place("%row", 0, (), INT), []
         for i, step in enumerate(self.constants + pattern.inputs + results):
             base = code.emit(f"getelementptr i8, ptr %arena, {row.moved(i, 1).load(code)}")
             is_input = i < self.width - len(results)
-            places.append((step, Place(base, 0, is_input and step.strides or dense(step.shape), step.dtype)))
+            strides = step.strides if is_input and step.strides else dense(step.shape)
+            places.append((step, Place(base, 0, strides, step.dtype)))
         kernel = Kernel(code, dict(places[: -len(results)]))
         kernel.write([step for step in steps if not step.is_leaf], places[-len(results) :])
         code.finish()
