@@ -391,3 +391,24 @@ def test_a_weight_under_a_root_has_an_infinite_slope_at_zero():
 
 def test_a_marked_tensor_can_be_compared_as_a_whole():
     assert np.allclose(np.tanh(mg.parameter([1.0])), np.tanh(1)) and not np.array_equal(np.exp(mg.tensor([0.0])), [2])
+
+
+@pytest.mark.parametrize("shift", [-800, 800])
+@pytest.mark.parametrize("total", [lambda v, w: np.sum(v * w), lambda v, w: v @ w, lambda v, w: 2 * np.mean(v * w)])
+def test_a_weighted_mean_of_zeros_has_the_weights_as_its_gradient(total, shift):
+    def mean(v, s):
+        return total(v, np.exp(s)) / np.sum(np.exp(s))
+
+    assert_close(mg.grad(mean)([0, 0], mg.parameter([shift, shift + 1])).numpy(), sp.softmax([0, 1]))
+
+
+@pytest.mark.parametrize(("cdf", "x"), [(sp.ndtr, 39.0), (mg.sigmoid, 750.0), (mg.sigmoid, 40.0)])
+def test_an_interval_has_the_same_probability_in_both_tails(cdf, x):
+    both = mg.value_and_grad(lambda x: np.log(cdf(1 - x) - cdf(-1 - x)))
+    (lower, falling), (upper, rising) = both(x), both(-x)
+    assert np.isfinite(lower) and upper == pytest.approx(lower, 1e-12) and rising == pytest.approx(-falling, 1e-9)
+
+
+def test_an_unsigned_offset_of_a_diagonal():
+    assert_close(mg.grad(lambda A: np.trace(A, np.uint8(1)))(np.ones((3, 3))), np.eye(3, k=1))
+    assert_close(mg.grad(lambda v: np.diag(v, np.uint8(1)).sum())([1, 2]), [1, 1])

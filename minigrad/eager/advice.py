@@ -65,7 +65,7 @@ def _diagnose(frame: FrameType, to_number: bool) -> tuple[str, str]:
     if any(getattr(function, "__name__", None) == name for function in NUMPY):
         return (
             f"{attempt} for {callee}",
-            "wrap the list that holds tensors, or the array that they meet, in mg.tensor(...)",
+            "NumPy looks for tensors in only some arguments, so wrap its first list or array in mg.tensor(...)",
         )
     return f"{attempt} for {callee}", "write that with functions that have a gradient, or give it one with mg.primitive"
 

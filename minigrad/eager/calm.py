@@ -37,6 +37,7 @@ _LOW, _HIGH = RANGES[np.dtype(np.float64)][:2]
 MODERATE: Note[Op] = Note()
 _MODERATE: dict[Op, Marks] = {op: {WATCHED: True, MODERATE: LOG_OF[op]} for op in (sigmoid, softmax)}
 _MODERATE_COMPLEMENT: Marks = {WATCHED: True, MODERATE: log1m_sigmoid}
+_ONLY_MODERATE = frozenset(_MODERATE_COMPLEMENT)
 _EXTREME: Marks = {WATCHED: True, EXTREME: True}
 
 
@@ -87,7 +88,7 @@ def _log(host: Eager, op: Op, source: Node, settings: Settings) -> Node:
     x, notes = source.value, source.notes
     if notes and WATCHED in notes:
         if source.requires_grad and host is RECORDING:
-            if MODERATE in notes and len(notes) == 2:
+            if MODERATE in notes and notes.keys() <= _ONLY_MODERATE:
                 return _log_of_probability(source, notes[MODERATE], np.log(x))
             if EXTREME not in notes and LABELS not in notes and ROUTE not in notes:
                 identity = log1m_sigmoid if _is_complement(source) else LOG_OF.get(source.op)

@@ -76,7 +76,7 @@ def call_ufunc(self: Handle, ufunc: np.ufunc, method: str, *inputs: Value, **key
         problem = into_array
     elif "out" in keywords:
         problem = f"{into_array}; or for `a += t` write `a = a + t`"
-    elif implementation and keywords:
+    elif implementation and keywords and method in ("__call__", "outer"):
         problem = f"{name} does not take {', '.join(keywords)} on tensors. Leave that out"
     else:
         problem = f"{name} has no gradient rule. Give it one with mg.primitive"

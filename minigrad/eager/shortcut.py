@@ -92,13 +92,8 @@ def quick_unary(op: Op, operand: Handle, settings: tuple[Value, ...], depth: int
 def quick_entry(vector: Handle, i: int) -> Value:
     """`vector[i]` for one that is no view and has no marks, or None if it declines. A number is never a view."""
     source = vector._node
-    if (
-        vector._view is not None
-        or source.notes
-        and not _is_unmarked(source.notes)
-        or type(source) is not Node
-        or _is_switched()
-    ):
+    is_marked = source.notes and not _is_unmarked(source.notes)
+    if is_marked or vector._view is not None or type(source) is not Node or _is_switched():
         return None
     x = source.value
     if x.ndim != 1:

@@ -241,7 +241,7 @@ writable_diagonal = define("diag", lambda x: np.einsum("...ii->...i", x), _diago
 
 @implements(np.diagonal)
 def diagonal(a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
-    return diagonal_of(np.moveaxis(as_array(a), (axis1, axis2), (-2, -1)), offset)
+    return diagonal_of(np.moveaxis(as_array(a), (axis1, axis2), (-2, -1)), operator.index(offset))
 
 
 @implements(np.rot90)
@@ -253,7 +253,7 @@ def rot90(m: Value, k: int = 1, axes: Value = (0, 1)) -> Value:
 
 @implements(np.diag)
 def diag(v: Value, k: int = 0) -> Value:
-    v = as_array(v)
+    v, k = as_array(v), operator.index(k)
     if v.ndim not in (1, 2):
         raise ValueError(f"diag takes a vector or a matrix, not shape {v.shape}")
     if v.ndim == 2:

@@ -72,8 +72,9 @@ def _size(x: SignedLog) -> Value:
 
 
 def _unit(x: SignedLog, axis: Shape) -> Value:
-    """The logarithm of the largest entry along some axes, as a constant."""
+    """The logarithm of the largest entry along some axes, as a constant. If all are 0, it is of the largest slope."""
     top = largest(detach(_size(x)), axis, True)
+    top = choose(isfinite(top), top, largest(detach(x.log), axis, True))
     return gate(top, isfinite(top))
 
 
@@ -345,6 +346,12 @@ def _softmax_complement(x: Value, axis: Shape) -> SignedLog:
 
 def _tanh_complement(x: Value) -> SignedLog:
     return _positive(LN2 + log_sigmoid(-2 * x))
+
+
+def difference_of_shares(p: SignedLog, q: SignedLog, not_p: SignedLog, not_q: SignedLog) -> SignedLog:
+    """p - q for two probabilities. Where they are nearer to 1 than to 0, it is (1 - q) - (1 - p)."""
+    is_high = logical_and(greater(p.sign, 0), less(not_p.log, p.log))
+    return _minus(_chosen(is_high, not_q, p), _chosen(is_high, not_p, q))
 
 
 def tanh_squared_complement(x: Value) -> SignedLog:

@@ -14,7 +14,7 @@ from ...ops.copies import astype
 from ...ops.discrete import equal
 from ...ops.indexing import gather, overwrite
 from ...ops.joining import joined, stacked
-from ...ops.logarithms import MOVES, SignedLog, signed_log
+from ...ops.logarithms import MOVES, SignedLog, difference_of_shares, signed_log
 from ...ops.reductions import largest, product, running_product, smallest, summed
 from ...ops.selection import choose, clamp, maximum, minimum, relu
 from ..notes import Note
@@ -87,6 +87,7 @@ def _build(host: Host, node: Node, is_cancelling: bool) -> SignedLog | None:
         return None
     if step.op in (add, subtract):
         complement = complement_in(host, step.op, step.operands) or _other_share(host, step)
+        complement = complement or _between_shares(host, step)
         if complement is not None:
             return complement
     if not is_cancelling and _is_exact(step):
@@ -106,6 +107,17 @@ def _other_share(host: Host, node: Node) -> SignedLog | None:
         if is_same(top, mine) or equals(top, 1, bottom) and equals(mine, 1, bottom):
             return apply_to_logs(host, divide, (other, bottom))
     return None
+
+
+def _between_shares(host: Host, node: Node) -> SignedLog | None:
+    """One probability minus another, as in an ordered regression."""
+    if node.op is not subtract:
+        return None
+    p, q = node.operands
+    not_p, not_q = complement_in(host, subtract, (1, p)), complement_in(host, subtract, (1, q))
+    if not_p is None or not_q is None:
+        return None
+    return difference_of_shares(log_form(host, p), log_form(host, q), not_p, not_q)
 
 
 def _is_exact(node: Node) -> bool:
