@@ -57,10 +57,9 @@ from .transforms import grad, gradients, hessian, hvp, jacobian, jvp, value_and_
 if TYPE_CHECKING:
     from . import nn, optim
     from .compiler import jit
-    from .explain.draw import Drawing, draw
+    from .explain.check import Report, gradcheck
     from .explain.formula import Formula, formula
-    from .explain.gradcheck import gradcheck
-    from .explain.report import Report
+    from .explain.picture import Drawing, draw
     from .nn import one_hot
     from .training import History, batches, fit, load, save
 
@@ -78,10 +77,9 @@ __all__ = [
 # These load on first use, which keeps `import minigrad` quick.
 _HOMES = {
     "compiler": ("jit",),
-    "explain.draw": ("draw", "Drawing"),
+    "explain.picture": ("draw", "Drawing"),
     "explain.formula": ("formula", "Formula"),
-    "explain.gradcheck": ("gradcheck",),
-    "explain.report": ("Report",),
+    "explain.check": ("gradcheck", "Report"),
     "nn": ("one_hot",),
     "training": ("batches", "fit", "History", "load", "save"),
 }

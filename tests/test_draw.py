@@ -7,7 +7,7 @@ from helpers import bce
 from programs import program
 
 import minigrad as mg
-from minigrad.explain import render
+from minigrad.explain.picture import render
 
 NAMES = ["<b>", r"\nabla", "w:0", "ŷ", "손실", "</script>", '"]&', "$x"]
 

@@ -89,8 +89,8 @@ def test_bad_labels_and_shapes_are_named(call, message):
 
 
 def test_pictures_and_formulas_use_the_models_names():
-    X, Y = LOGITS, mg.one_hot(LABELS)
+    X = LOGITS
     model = nn.Sequential(nn.Linear(3, 5, seed=0), nn.Tanh(), nn.Linear(5, 3, seed=1))
     L = nn.cross_entropy(model(X), LABELS)
     assert mg.draw(L).source.count("subgraph cluster") == 2 and "model[2].bias" in str(mg.draw(L))
-    assert "dZ2 = (softmax(Z2) - Y) / m" in str(mg.formula(L, model[0].weight)) and Y.shape == (4, 3)
+    assert "dZ2 = (softmax(Z2) - Y) / m" in str(mg.formula(L, model[0].weight))

@@ -12,9 +12,10 @@ import numpy as np
 from ..eager.interpreter import node_of
 from ..eager.non_finite import NonFiniteWarning
 from ..eager.tensor import Tensor
-from ..explain.diagram import describe
-from ..explain.draw import FORMATS, Drawing
 from ..explain.formula import derive
+from ..explain.names.variables import Scope
+from ..explain.picture.diagram import describe
+from ..explain.picture.draw import FORMATS, Drawing
 from ..transforms import gradients
 from .reader import Reader, ReadError
 
@@ -68,10 +69,10 @@ def _run(words: list[str], output: str | None, theme: str) -> None:
     inputs = [x for x in variables.values() if x.is_parameter]
     with warnings.catch_warnings(action="error", category=NonFiniteWarning):
         gradients(result, inputs)
-    drawing = Drawing(describe(node_of(result), variables, None), theme)
+    drawing = Drawing(describe(node_of(result), Scope(dict(variables)), None), theme)
     print(drawing, end="\n\n")
     for x in inputs[:_MAX_FORMULAS]:
-        found = derive(node_of(result), node_of(x), variables)
+        found = derive(node_of(result), node_of(x), Scope(dict(variables)))
         if str(found).count("\n") > 20:
             break
         print(found)

@@ -1,6 +1,8 @@
 """What the user calls things."""
 
 import re
+from collections.abc import Iterator
+from typing import cast
 
 from ..core.node import Node, Parameter
 from .handle import Handle
@@ -31,9 +33,9 @@ def key_of(node: Node) -> object:
 
 
 def caller_variables() -> dict[str, object]:
-    """The variables of the nearest code outside this package: its locals first, then its globals."""
+    """The variables of the nearest code outside this package: its globals first, then its locals."""
     frame = callers_frame()
-    scope = {**frame.f_locals, **frame.f_globals, **frame.f_locals}
+    scope = {**frame.f_globals, **frame.f_locals}
     return {name: value for name, value in scope.items() if not name.startswith(("_", "@", "."))}
 
 
@@ -43,25 +45,29 @@ def latest_node(handle: Handle) -> Node:
     return handle._node if view is None or view.node is None else view.node
 
 
+def holders(variables: dict[str, object]) -> Iterator[tuple[str, Handle]]:
+    """The tensors in these variables, and then those in their dicts, lists and models. Nothing else is touched."""
+    held = list(variables.items())
+    for name, value in variables.items():
+        kind = type(value)
+        if any(base.__module__ == "minigrad.nn.module" for base in kind.__mro__):
+            # A name that begins with a position, such as 0.weight, reads better as model[0].weight.
+            paths = value.named_parameters()  # type: ignore[attr-defined]
+            held += [(re.sub(r"^(\d+)", rf"{name}[\1]", path), p) for path, p in paths]
+        elif type(value) is dict and len(value) <= 1000:
+            held += [(key, item) for key, item in value.items() if type(key) is str]
+        elif (type(value) is list or type(value) is tuple) and len(value) <= 1000:
+            held += [(f"{name}[{i}]", item) for i, item in enumerate(value)]
+    return ((name, cast(Handle, value)) for name, value in held if issubclass(type(value), Handle))
+
+
 class Names:
     """The names of nodes: the ones that were given, or else those of the variables that hold them."""
 
     def __init__(self, variables: dict[str, object]) -> None:
         self._names: dict[object, str] = {}
-        held = list(variables.items())
-        for name, value in variables.items():
-            if isinstance(value, Handle | type):
-                continue
-            if named_parameters := getattr(type(value), "named_parameters", None):
-                # A name that begins with a position, such as 0.weight, reads better as model[0].weight.
-                held += [(re.sub(r"^(\d+)", rf"{name}[\1]", path), p) for path, p in named_parameters(value)]
-            elif type(value) is dict and len(value) <= 1000:
-                held += [(key, item) for key, item in value.items() if isinstance(key, str)]
-            elif isinstance(value, list | tuple) and len(value) <= 1000:
-                held += [(f"{name}[{i}]", item) for i, item in enumerate(value)]
-        for name, value in held:
-            if isinstance(value, Handle):
-                self._names.setdefault(key_of(latest_node(value)), name)
+        for name, handle in holders(variables):
+            self._names.setdefault(key_of(latest_node(handle)), name)
 
     def of_parameter(self, parameter: Parameter) -> str | None:
         return parameter.name or self._names.get(parameter)

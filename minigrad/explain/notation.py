@@ -1,330 +1,257 @@
-"""Expression trees, and the four ways to write one: as text, as code, on a picture and in LaTeX."""
+"""Expressions for people, as steps of the expression graph, and how to write one as text."""
 
-import keyword
-import re
-import unicodedata
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 
-from ..core.op import OPS, Op, Value
-from ..ops.indexing import ARRAY, scatter
+from ..core.op import Op, Shape, Value
+from ..graph.expression import Step
+from ..ops import arithmetic, discrete, indexing, joining, linalg, products, shapes, signals, special
+from ..ops.base import shape_of
+from ..ops.indexing import ARRAY, Key
 from ..ops.selection import absolute
+from .names.name import Name
 
-
-class Name(NamedTuple):
-    text: str
-    ndim: int = 0
-    of: str | None = None  # For a gradient such as dz, the name of what it is the gradient for.
-
-
-class Term(NamedTuple):
-    """An op applied to terms, names, numbers and settings. `ndim` is that of the result."""
-
-    op: Op
-    args: tuple[Any, ...]
-    ndim: int = 0
-
-
-def size(term: Value) -> int:
-    return 1 + sum(size(arg) for arg in term.args if type(arg) in (Term, Name)) if type(term) is Term else 1
-
-
-def names_in(term: Value) -> list[Name]:
-    return (
-        [name for arg in term.args for name in names_in(arg)] if type(term) is Term else [term] * (type(term) is Name)
-    )
-
-
-def ndim_of(term: Value) -> int:
-    return getattr(term, "ndim", 0)
-
+# What only formulas have. Those with a NumPy function are written as calls of it.
+SYMBOL = Op("symbol", lambda name: name.value)
+LOOP_SUM = Op("loop_sum", sum)  # Of an expression, a counter and its range.
+NONZERO = Op("nonzero", lambda mask, axis: np.nonzero(mask)[axis])
+OUTER, DIAG, TRACE, EINSUM, PAD = (Op(f.__name__, f) for f in (np.outer, np.diag, np.trace, np.einsum, np.pad))
+EYE, ONES, ZEROS, RANGE, LISTED = (Op(f.__name__, f) for f in (np.eye, np.ones, np.zeros, np.arange, np.array))
 
 COMPARE, SUM, PRODUCT, SIGN, POWER, ATOM = range(6)
-COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=", "equal": "==", "not_equal": "!="}
-Written = tuple[str, int]  # Text, and how tightly it binds.
+Written: TypeAlias = tuple[str, int]  # Text, and how tightly it binds.
+COMPARISONS = {
+    discrete.less: "<",
+    discrete.less_equal: "<=",
+    discrete.greater: ">",
+    discrete.greater_equal: ">=",
+    discrete.equal: "==",
+    discrete.not_equal: "!=",
+}
+
+# The ops that NumPy or SciPy have under another name, or as a part of another function's result.
+_CALLS = {
+    NONZERO: "nonzero({0})[{1}]",
+    linalg.pseudoinverse: "pinv({0})",
+    linalg.truncated: "pinv(pinv({0}, {1}))",
+    linalg.completion: "null_space({0}.T)",
+    linalg.eigensystem.results[0]: "eigvalsh({0})",
+    linalg.eigensystem.results[1]: "eigh({0})[1]",
+    linalg.upper_eigensystem.results[0]: "eigvalsh({0}.T)",
+    linalg.upper_eigensystem.results[1]: "eigh({0}, 'U')[1]",
+    linalg.thin_svd.results[0]: "svd({0}).U",
+    linalg.thin_svd.results[1]: "svdvals({0})",
+    linalg.thin_svd.results[2]: "svd({0}).Vh",
+    indexing.writable_diagonal: "diagonal({0})",
+    signals.overlap_added: "sum_of_windows({0})",
+    special.polygamma: "polygamma({1}, {0})",
+}
+_FUNCTIONS = {absolute: "abs", special.ndtr: "Φ", special.density: "φ"}
+MEANINGS = {
+    special.ndtr: "Φ is the standard normal CDF",
+    special.density: "φ is the standard normal density",
+    signals.overlap_added: "sum_of_windows adds each window back where sliding_window_view took it",
+}
+
+
+def step(op: Op, *args: Value, shape: Shape | None = None) -> Step:
+    """Without a shape, that of its operands when they are broadcast."""
+    if shape is None:
+        shape = np.broadcast_shapes(*[arg.shape for arg in args if type(arg) is Step])
+    return Step(op, args, shape, np.dtype(float))
+
+
+def symbol(name: Name) -> Step:
+    return step(SYMBOL, name, shape=name.shape)
+
+
+def steps_in(expression: Value) -> Iterator[Step]:
+    if type(expression) is Step:
+        yield expression
+        for operand in expression.operands:
+            yield from steps_in(operand)
+
+
+def names_in(expression: Value) -> list[Name]:
+    return [part.args[0] for part in steps_in(expression) if part.op is SYMBOL]
+
+
+def size(expression: Value) -> int:
+    return max(sum(1 for _ in steps_in(expression)), 1)
+
+
+def ndim_of(expression: Value) -> int:
+    return len(shape_of(expression))
+
+
+def is_a(expression: Value, *ops: Op) -> bool:
+    return type(expression) is Step and expression.op in ops
+
+
+def is_number(x: Value) -> bool:
+    return isinstance(x, int | float | np.number) and not isinstance(x, bool)
 
 
 class Text:
     """NumPy's notation, without the `np.`."""
 
-    minus, times, matmul = "-", " * ", " @ "
+    minus, times, at = "-", " * ", " @ "
     comparisons = COMPARISONS
+    shows_keepdims = True
 
-    def __call__(self, term: Value, binding: int = COMPARE) -> str:
-        text, own = self.write(term)
+    def __init__(self) -> None:
+        self._written: dict[Step, Written] = {}
+        self._forms: dict[Op, Callable[..., Written | None]] = {
+            SYMBOL: self.name,
+            LOOP_SUM: self.loop_sum,
+            LISTED: self.listed,
+            arithmetic.add: self.add,
+            arithmetic.subtract: self.subtract,
+            arithmetic.negative: self.negative,
+            arithmetic.multiply: self.multiply,
+            arithmetic.divide: self.divide,
+            arithmetic.power: self.power,
+            products.matmul: self.matmul,
+            shapes.permuted: self.transpose,
+            shapes.reshaped: self.reshape,
+            indexing.gather: self.index,
+            indexing.scatter: self.scatter,
+            indexing.overwrite: self.overwrite,
+        }
+
+    def __call__(self, expression: Value, binding: int = COMPARE) -> str:
+        text, own = self.write(expression)
         return text if own >= binding else self.bracket(text)
+
+    def write(self, x: Value) -> Written:
+        if is_number(x):
+            return (self.minus + self.number(-x), SIGN) if x < 0 else (self.number(x), ATOM)
+        if type(x) is not Step:
+            return self.setting(x), ATOM
+        if x not in self._written:
+            self._written[x] = self.form(x) or self.call(x)
+        return self._written[x]
+
+    def form(self, x: Step) -> Written | None:
+        if x.op in COMPARISONS:
+            return f"{self(x.args[0], SUM)} {self.comparisons[x.op]} {self(x.args[1], SUM)}", COMPARE
+        return self._forms[x.op](*x.args) if x.op in self._forms else None
 
     def bracket(self, text: str) -> str:
         return f"({text})"
 
-    def name(self, name: Name) -> str:
-        return name.text
+    def name(self, name: Name) -> Written:
+        return name.text, COMPARE if name.is_compound else ATOM
 
     def number(self, x: float) -> str:
         return f"{x:.6g}" if abs(x) >= 1e15 or x != x or x % 1 else str(int(x))
 
-    def write(self, term: Value) -> Written:
-        if type(term) is Name:
-            return self.name(term), ATOM
-        if isinstance(term, int | float | np.number) and not isinstance(term, bool):
-            return (self.minus + self.number(-term), SIGN) if term < 0 else (self.number(term), ATOM)  # type: ignore[arg-type]
-        if type(term) is not Term:
-            return self.setting(term), ATOM
-        name = term.op.name if term.op.is_builtin else ""
-        if name in COMPARISONS:
-            return f"{self(term.args[0], SUM)} {self.comparisons[name]} {self(term.args[1], SUM)}", COMPARE
-        if method := getattr(self, f"_{name}", None):
-            return method(*term.args) or self.call(term)
-        return self.call(term)
-
     def setting(self, value: Value) -> str:
-        return str(value)
+        return repr(value) if isinstance(value, str) else str(value)
+
+    def words(self, text: str) -> str:
+        """Text of ours, such as a keyword."""
+        return text
 
     def function(self, op: Op) -> str:
-        return "abs" if op is absolute else op.name
+        return _FUNCTIONS.get(op, op.name)
 
-    def call(self, term: Term) -> Written:
-        args = [self(arg) for arg in term.args]
-        if term.op.kind in ("reduction", "along"):
-            x, axis, keepdims = *term.args[:2], any(term.args[2:])
-            implied = len(axis) == ndim_of(x) if term.op.kind == "reduction" else axis == (ndim_of(x) - 1,)
-            args = args[:1] + [self.setting(f"axis={axis[0] if len(axis) == 1 else axis}")] * (not implied)
-            args += [self.setting("keepdims=True")] * bool(keepdims and self.shows_keepdims)
-        return self.function(term.op) + self.bracket(", ".join(args)), ATOM
+    def call(self, x: Step) -> Written:
+        if x.op in _CALLS:
+            return self.template(
+                _CALLS[x.op], [self(arg, ATOM if "}." in _CALLS[x.op] else COMPARE) for arg in x.args]
+            ), ATOM
+        return self.function(x.op) + self.bracket(", ".join(self.arguments(x))), ATOM
 
-    shows_keepdims = True
+    def template(self, pattern: str, args: list[str]) -> str:
+        return pattern.format(*args)
 
-    def _add(self, x: Value, y: Value) -> Written:
+    def arguments(self, x: Step) -> list[str]:
+        if x.op in (joining.joined, joining.stacked):
+            axis, *parts = x.args
+            return [f"[{', '.join(map(self, parts))}]", *([self.words(f"axis={axis}")] if axis else [])]
+        if x.op.kind not in ("reduction", "along"):
+            return [self(arg) for arg in x.args]
+        operand, axis, *keepdims = x.args
+        is_implied = len(axis) == ndim_of(operand) if keepdims else axis == (ndim_of(operand) - 1,)
+        args = [self(operand)]
+        if not is_implied:
+            args.append(self.words(f"axis={axis[0] if len(axis) == 1 else axis}"))
+        if any(keepdims) and self.shows_keepdims:
+            args.append(self.words("keepdims=True"))
+        return args
+
+    def add(self, x: Value, y: Value) -> Written:
         return f"{self(x, SUM)} + {self(y, SUM)}", SUM
 
-    def _subtract(self, x: Value, y: Value) -> Written:
+    def subtract(self, x: Value, y: Value) -> Written:
         return f"{self(x, SUM)} {self.minus} {self(y, PRODUCT)}", SUM
 
-    def _negative(self, x: Value) -> Written:
+    def negative(self, x: Value) -> Written:
         return self.minus + self(x, PRODUCT), PRODUCT
 
-    def _multiply(self, x: Value, y: Value) -> Written:
+    def multiply(self, x: Value, y: Value) -> Written:
         # A number may go in front of a matrix product without brackets, but an array may not.
-        left = self(x, SIGN if _is(x, "matmul") and ndim_of(y) else PRODUCT)
-        return left + self.times + self(y, PRODUCT if _is(y, "matmul") and not ndim_of(x) else SIGN), PRODUCT
+        left = self(x, SIGN if has_product(x) and ndim_of(y) else PRODUCT)
+        return left + self.times + self(y, PRODUCT if is_a(y, products.matmul) and not ndim_of(x) else SIGN), PRODUCT
 
-    def _gate(self, x: Value, mask: Value) -> Written | None:
-        return self._multiply(mask, x)
+    def divide(self, x: Value, y: Value) -> Written:
+        return f"{self(x, SIGN if has_product(x) and ndim_of(y) else PRODUCT)} / {self(y, SIGN)}", PRODUCT
 
-    def _divide(self, x: Value, y: Value) -> Written:
-        return f"{self(x, PRODUCT)} / {self(y, SIGN)}", PRODUCT
+    def matmul(self, x: Value, y: Value) -> Written:
+        return self(x, PRODUCT if is_a(x, products.matmul) else SIGN) + self.at + self(y, SIGN), PRODUCT
 
-    def _matmul(self, x: Value, y: Value) -> Written:
-        return self(x, PRODUCT if _is(x, "matmul") else SIGN) + self.matmul + self(y, SIGN), PRODUCT
-
-    def _power(self, x: Value, y: Value) -> Written:
+    def power(self, x: Value, y: Value) -> Written:
         return f"{self(x, ATOM)}**{self(y, SIGN)}", POWER
 
-    def _square(self, x: Value) -> Written:
-        return self._power(x, 2)
+    def transpose(self, x: Value, order: Shape) -> Written | None:
+        swaps_last_two = order == (*range(len(order) - 2), len(order) - 1, len(order) - 2)
+        return (self(x, ATOM) + self.words(".T" if len(order) == 2 else ".mT"), ATOM) if swaps_last_two else None
 
-    def _positive(self, x: Value) -> Written:
-        return self.write(x)
+    def reshape(self, x: Value, shape: Shape) -> Written | None:
+        method = ".item()" if not shape else ".ravel()" if len(shape) == 1 else f".reshape{shape}"
+        return (self(x, ATOM) + self.words(method), ATOM) if type(x) is Step else None
 
-    _detach = _positive
-
-    def _stored(self, x: Value, order: tuple[int, ...]) -> Written:
-        return self.write(x)
-
-    def _transpose(self, x: Value, order: tuple[int, ...]) -> Written | None:
-        return (self(x, ATOM) + ".T", ATOM) if order == (1, 0) else None
-
-    def _index(self, x: Value, key: tuple[Any, ...], *arrays: Value) -> Written:
+    def index(self, x: Value, key: Key, *arrays: Value) -> Written:
         return self(x, ATOM) + self.key(key, arrays), ATOM
 
-    def _scatter(self, x: Value, shape: Value, key: tuple[Any, ...], *arrays: Value) -> Written | None:
-        return f"{self.function(scatter)}({self(x)}, {self.setting('at=')}{self.key(key, arrays)})", ATOM
+    def scatter(self, g: Value, shape: Shape, key: Key, *arrays: Value) -> Written | None:
+        return self._at(step(ZEROS, shape, shape=shape), key, arrays, ".add", g)
 
-    def key(self, key: tuple[Any, ...], arrays: tuple[Value, ...]) -> str:
+    def overwrite(self, x: Value, value: Value, key: Key, *arrays: Value) -> Written | None:
+        return self._at(x, key, arrays, ".set", value)
+
+    def _at(self, x: Value, key: Key, arrays: tuple[Value, ...], method: str, value: Value) -> Written:
+        """As JAX writes a change to some entries."""
+        where = self(x, ATOM) + self.words(".at") + self.key(key, arrays)
+        return where + self.words(method) + self.bracket(self(value)), ATOM
+
+    def key(self, key: Key, arrays: tuple[Value, ...]) -> str:
         remaining = iter(arrays)
 
-        def part(p: Any) -> str:
-            if type(p) is slice:
-                return ":".join("" if end is None else str(end) for end in (p.start, p.stop, p.step)).removesuffix(":")
-            return self(next(remaining)) if p == ARRAY else "..." if p is ... else str(p)
+        def written(part: Value) -> str:
+            if type(part) is slice:
+                ends = ["" if end is None else str(end) for end in (part.start, part.stop, part.step)]
+                return ":".join(ends).removesuffix(":")
+            return self(next(remaining)) if part == ARRAY else self.words("..." if part is ... else str(part))
 
-        return f"[{', '.join(map(part, key)) or '()'}]"
+        return f"[{', '.join(map(written, key)) or '()'}]"
 
+    def listed(self, *entries: Value) -> Written:
+        def row(parts: tuple[Value, ...]) -> str:
+            return f"[{', '.join(row(x.args) if is_a(x, LISTED) else self(x) for x in parts)}]"
 
-def _is(term: Value, name: str) -> bool:
-    return type(term) is Term and term.op is OPS[name]
+        return self.function(LISTED) + self.bracket(row(entries)), ATOM
 
-
-class Code(Text):
-    """Python that runs in `namespace`. Whatever a user called something, it gets a fresh, valid identifier."""
-
-    def __init__(self) -> None:
-        self.namespace: dict[str, Any] = {"np": np}
-        self._identifiers: dict[object, str] = {}
-        self._taken = {"np", "slice", "Ellipsis"}
-
-    def identifier(self, key: object, wanted: str) -> str:
-        if key not in self._identifiers:
-            base = re.sub(r"\W", "_", unicodedata.normalize("NFKC", wanted))
-            base = base if base.isidentifier() and not keyword.iskeyword(base) and not base.startswith("__") else "v"
-            chosen = base if base not in self._taken else f"{base}_{len(self._taken)}"
-            while chosen in self._taken:
-                chosen += "_"
-            self._taken.add(chosen)
-            self._identifiers[key] = chosen
-        return self._identifiers[key]
-
-    def name(self, name: Name) -> str:
-        return self.identifier(name, name.text)
-
-    def number(self, x: float) -> str:
-        return repr(x.item() if isinstance(x, np.generic) else x) if np.isfinite(float(x)) else f"np.{x}"
-
-    def setting(self, value: Value) -> str:
-        if value is None or isinstance(value, bool | tuple | str):
-            return str(value)
-        self.namespace[name := self.identifier(id(value), "setting")] = value
-        return name
-
-    def write(self, term: Value) -> Written:
-        # People read a shorthand for these two, but code calls the op itself.
-        return self.call(term) if _is(term, "gate") or _is(term, "scatter") else super().write(term)
-
-    def call(self, term: Term) -> Written:
-        op = term.op
-        if op.is_builtin and (op.kind in ("elementwise", "reduction") and hasattr(np, op.name)) and op.name != "astype":
-            return "np." + super().call(term)[0], ATOM
-        self.namespace[name := self.identifier(op, op.name)] = op.forward
-        args = [
-            f"np.asarray({self(a)})"
-            if i == 0 and type(a) in (int, float) and op.name not in ("stack", "concatenate")
-            else self(a)
-            for i, a in enumerate(term.args)
-        ]
-        return f"{name}({', '.join(args)})", ATOM
+    def loop_sum(self, body: Value, counter: Step, rounds: range) -> Written:
+        ends = f"{rounds.start}, {rounds.stop}".removeprefix("0, ")
+        return f"sum({self(body)} for {self(counter)} in range({ends}))", ATOM
 
 
-_SUPERSCRIPTS = str.maketrans("0123456789-", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻")
-
-
-class Board(Text):
-    """As on a blackboard, in plain Unicode: 3(a + bc)."""
-
-    minus, matmul = "−", " @ "
-    comparisons = COMPARISONS | {"less_equal": "≤", "greater_equal": "≥", "equal": "=", "not_equal": "≠"}
-    shows_keepdims = False
-
-    def number(self, x: float) -> str:
-        return (
-            (f"{x:.4g}" if abs(x) >= 1e7 or x != x or x % 1 else str(int(x))).replace("inf", "∞").replace("nan", "NaN")
-        )
-
-    def function(self, op: Op) -> str:
-        return op.symbol or op.name
-
-    def _multiply(self, x: Value, y: Value) -> Written:
-        left = self(x, SIGN if _is(x, "divide") or _is(x, "matmul") and ndim_of(y) else PRODUCT)
-        right = self(y, PRODUCT if _is(y, "matmul") and not ndim_of(x) else POWER)
-        is_plain_number = isinstance(x, int | float) and left[-1].isdigit() and "e" not in left
-        side_by_side = (is_plain_number or self._is_compact(x)) and self._is_compact(y)
-        if min(ndim_of(x), ndim_of(y)) > 0 and max(ndim_of(x), ndim_of(y)) > 1:
-            return f"{left} ⊙ {right}", PRODUCT  # Matrices side by side would read as a matrix product.
-        return left + ("" if side_by_side else " · ") + right, PRODUCT
-
-    def _is_compact(self, term: Value) -> bool:
-        """Whether a factor can stand right beside another: a letter, a bracket, or a power or product of these."""
-        if type(term) is not Term:
-            return type(term) is Name and len(term.text) == 1 and term.text.isalpha()
-        if _is(term, "multiply"):
-            return not re.search("[·⊙]", self(term))
-        raised = _is(term, "power") and self(term)[-1] in "⁰¹²³⁴⁵⁶⁷⁸⁹" or _is(term, "square") or _is(term, "negative")
-        return self._is_compact(term.args[0]) if raised else self.write(term)[1] < PRODUCT
-
-    def _power(self, x: Value, y: Value) -> Written:
-        whole = isinstance(y, int | float) and abs(y) < 100 and y == int(y)
-        return self(x, ATOM) + (str(int(y)).translate(_SUPERSCRIPTS) if whole else "^" + self(y, ATOM)), POWER
-
-    def _transpose(self, x: Value, order: tuple[int, ...]) -> Written | None:
-        return (self(x, ATOM) + "ᵀ", POWER) if order == (1, 0) else None
-
-    def _astype(self, x: Value, dtype: Value) -> Written:
-        return self.write(x)
-
-
-_GREEK = """alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi pi rho sigma tau phi chi psi omega
-    Gamma Delta Theta Lambda Sigma Phi Psi Omega"""
-_LETTERS = {word: f"\\{word} " for word in _GREEK.split()}
-_LETTERS |= {
-    unicodedata.lookup(f"GREEK {'SMALL' if w.islower() else 'CAPITAL'} LETTER {w.replace('mbda', 'mda')}"): t
-    for w, t in _LETTERS.items()
-}
-_LETTERS |= dict.fromkeys(("lam", "lambd", "lambda_", "lmbda"), "\\lambda ") | {"eps": "\\epsilon "}
-_SPECIAL = {"\\": r"\backslash ", "^": r"\wedge ", "~": r"\sim ", "<": r"\lt ", ">": r"\gt ", "|": r"\vert "}
-_SPECIAL |= {c: "\\" + c for c in "{}$&#%_"}
-
-
-def latex_text(text: str) -> str:
-    """Any text, shown as typed. Special characters go in math mode, where every renderer reads their escapes."""
-    parts = re.split(r"([\\^~<>|{}$&#%_])", "".join(c for c in text if c.isprintable()))
-    return "{" + "".join(_SPECIAL.get(part) or rf"\text{{{part}}}" for part in parts if part) + "}"
-
-
-def latex_name(text: str) -> str:
-    if text in _LETTERS or re.fullmatch("[A-Za-z]", text):
-        return _LETTERS.get(text, text)
-    if match := re.fullmatch(r"([A-Za-z]+?)_?hat", text):
-        return rf"\hat{{{latex_name(match[1])}}}"
-    match = re.fullmatch(r"([A-Za-z]+)(?:_?([0-9]+)|_([A-Za-z0-9]+))", text)
-    if match and (len(match[1]) == 1 or match[1] in _LETTERS):
-        return f"{latex_name(match[1])}_{{{match[2] or latex_name(match[3])}}}"
-    return latex_text(text)
-
-
-class Latex(Text):
-    matmul = r"\,"
-    comparisons = COMPARISONS | {"less_equal": r"\le", "greater_equal": r"\ge", "equal": "=", "not_equal": r"\ne"}
-    shows_keepdims = False
-
-    def __init__(self, loss: str) -> None:
-        self.loss = loss
-
-    def bracket(self, text: str) -> str:
-        return rf"\left({text}\right)"
-
-    def name(self, name: Name) -> str:
-        if name.of is None:
-            return latex_name(name.text)
-        return rf"\frac{{\partial {latex_name(self.loss)}}}{{\partial {latex_name(name.of)}}}"
-
-    def number(self, x: float) -> str:
-        return re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", super().number(x)).replace("inf", r"\infty ")
-
-    def setting(self, value: Value) -> str:
-        return latex_text(str(value))
-
-    def function(self, op: Op) -> str:
-        return op.latex or latex_text(super().function(op))
-
-    def _multiply(self, x: Value, y: Value) -> Written:
-        entrywise = ndim_of(x) and ndim_of(y)
-        left = self(x, SIGN if entrywise and _is(x, "matmul") else PRODUCT)
-        right = self(y, PRODUCT if _is(y, "matmul") and not entrywise else POWER)
-        return left + (r" \odot " if entrywise else r" \cdot " if right[0].isdigit() else r"\,") + right, PRODUCT
-
-    def _divide(self, x: Value, y: Value) -> Written:
-        if ndim_of(x) and not ndim_of(y) and size(x) > 3:
-            top, x = x.args if _is(x, "multiply") and not ndim_of(x.args[0]) else (1, x)
-            return rf"\frac{{{self(top)}}}{{{self(y)}}}\," + self(
-                x, SIGN if self(x).startswith("-") else PRODUCT
-            ), PRODUCT
-        return rf"\frac{{{self(x)}}}{{{self(y)}}}", POWER
-
-    def _power(self, x: Value, y: Value) -> Written:
-        return f"{{{self(x, ATOM)}}}^{{{self(y)}}}", POWER
-
-    def _sqrt(self, x: Value) -> Written:
-        return rf"\sqrt{{{self(x)}}}", POWER
-
-    def _transpose(self, x: Value, order: tuple[int, ...]) -> Written | None:
-        return (rf"{{{self(x, ATOM)}}}^{{\top}}", POWER) if order == (1, 0) else None
+def has_product(x: Value) -> bool:
+    """Whether it is a matrix product, perhaps with a number in front."""
+    if is_a(x, arithmetic.negative) or is_a(x, arithmetic.multiply) and not ndim_of(x.args[0]):
+        return has_product(x.args[-1])
+    return is_a(x, products.matmul) and ndim_of(x) > 0

@@ -9,6 +9,7 @@ import numpy as np
 from ..core.op import Function, Knowledge, Op, Value, define
 from .activations import log_sigmoid, sigmoid
 from .base import as_real, in_c
+from .elementary import exp
 from .selection import gate
 
 _ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
@@ -21,10 +22,26 @@ def _from_scipy(name: str, *rules: Function | None, **knowledge: Unpack[Knowledg
 
 erf = _from_scipy("erf", lambda g, out, x: g * (2 / _ROOT_PI) * np.exp(-(x**2)), scalar=in_c("erf"))
 erfc = _from_scipy("erfc", lambda g, out, x: g * (-2 / _ROOT_PI) * np.exp(-(x**2)), scalar=in_c("erfc"))
+
+
+def _density(x: Value) -> Value:
+    return exp(x * x * -0.5) / (_ROOT_2 * _ROOT_PI)
+
+
+density = define(
+    "normal_density",
+    _density,
+    lambda g, out, x: -g * x * out,
+    kind="elementwise",
+    expansion=_density,
+    symbol="φ",
+    latex=r"\varphi ",
+)
 ndtr = _from_scipy(
     "ndtr",
-    lambda g, out, x: g * np.exp(-(x**2) / 2) / (_ROOT_2 * _ROOT_PI),
+    lambda g, out, x: g * density(x),
     expansion=lambda x: erfc(x * -(0.5**0.5)) * 0.5,
+    symbol="Φ",
     latex=r"\Phi ",
 )
 log_ndtr = _from_scipy("log_ndtr", lambda g, out, x: g * hazard(x))

@@ -1,4 +1,4 @@
-"""`draw`: the computation graph as a picture, a page or a table."""
+"""A drawing, and the formats that it can be saved in."""
 
 import html
 import json
@@ -9,9 +9,9 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from ..eager.interpreter import node_of
-from ..eager.names import caller_variables
-from ..eager.tensor import Tensor
+from ...eager.interpreter import node_of
+from ...eager.tensor import Tensor
+from ..names.variables import callers_scope
 from .diagram import Diagram, describe
 from .dot import THEMES, to_dot
 from .render import render
@@ -111,6 +111,6 @@ def draw(y: Tensor, *, fold: bool | None = None, theme: str = "dark", title: str
     """
     if not isinstance(y, Tensor):
         raise TypeError(f"draw takes a tensor, not {type(y).__name__}; compute it from mg.parameter(...) inputs")
-    diagram = describe(node_of(y), caller_variables(), fold)
+    diagram = describe(node_of(y), callers_scope(), fold)
     diagram.title = diagram.title if title is None else title
     return Drawing(diagram, theme)

@@ -4,24 +4,29 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from ..core.node import Node, leaf
-from ..core.op import Value
-from ..eager.ancestry import ancestors
-from ..eager.backward import differentiate
-from ..eager.finite import is_finite
-from ..eager.names import LAYER
-from ..eager.parameters import parameter_of
-from ..eager.released import RELEASED
-from ..eager.routes import reaching, skipped_by
-from ..eager.rules import Rules
+from ...core.node import Node, leaf
+from ...core.op import Value
+from ...eager.ancestry import ancestors
+from ...eager.backward import differentiate
+from ...eager.finite import is_finite
+from ...eager.names import LAYER
+from ...eager.parameters import parameter_of
+from ...eager.released import RELEASED
+from ...eager.routes import reaching, skipped_by
+from ...eager.rules import Rules
+from ..formula.algebra import TooTangled
+from ..formula.local import local_rule
+from ..names.name import Name
+from ..names.naming import Naming
+from ..names.variables import Scope
+from ..notation import names_in, size, step, symbol
+from .board import Board
 from .folding import Group, first_fault, fold, is_layer, is_op
-from .naming import Naming
-from .notation import Board, Name, Term, names_in, size
+from .labels import Labels
 
 _WIDTH = 46  # Characters in one line of a label.
 _SECONDS = 2.0  # For the algebra on the wires.
@@ -116,12 +121,12 @@ def _gradients(steps: dict[Node, Node], root: Node, wanted: set[Node]) -> dict[N
 
 
 class _Describer:
-    def __init__(self, root: Node, variables: dict[str, Any], folding: bool | None) -> None:
+    def __init__(self, root: Node, scope: Scope, folding: bool | None) -> None:
         self.root = root
         self.steps = {node: self._typed(node) for node in ancestors([root], lambda node: self._typed(node).parents)}
-        self.naming = Naming(variables, list(self.steps))
-        self.owner = fold(self.steps, set(self.naming.given), folding)
-        self.loss = self.naming.of(root, "LJ" if root.value.size == 1 else "yf").text
+        self.labels = Labels(Naming(list(self.steps), scope), list(self.steps))
+        self.owner = fold(self.steps, set(self.labels.given), folding)
+        self.loss = self.labels.of(root, "LJ" if root.value.size == 1 else "yf").text
         self.write = Board()
         self.uses_shorthand = False
         self.groups = sorted(set(self.owner.values()), key=lambda group: group.nodes[-1].serial)
@@ -138,34 +143,33 @@ class _Describer:
     def name(self, node: Node) -> Name:
         group = self.owner.get(node)
         if group and group.kind == "inputs":
-            return Name(_pattern([self.naming.of(n).text for n in group.nodes[:2]]), node.value.ndim)
-        if group and group.kind == "repeat" and node is not group.nodes[-1] and not self.naming.known(node):
+            return Name(_pattern([self.labels.of(n).text for n in group.nodes[:2]]), node.shape)
+        if group and group.kind == "repeat" and node is not group.nodes[-1] and not self.labels.known(node):
             place = self.places[node]
             twin = group.nodes[place % group.period - group.period]
             rounds_back = (len(group.nodes) - 1 - place) // group.period
-            text = self.naming.of(twin).text
+            text = self.labels.of(twin).text
             return Name(
                 text + ("" if not rounds_back else "ₜ₋₁" if rounds_back == 1 else f"[{place // group.period}]"),
-                node.value.ndim,
+                node.shape,
             )
-        return self.naming.of(node)
+        return self.labels.of(node)
 
     def term(self, node: Node, inside: Iterable[Node], depth: int = 0) -> Value:
         """The expression for a node, opening up the nodes `inside` and unnamed constants."""
 
         def operand(parent: Node) -> Value:
             if parent in self.owner and (parent not in inside or depth > 12):
-                return self.name(parent)
+                return symbol(self.name(parent))
             if is_op(parent, self.steps) and depth <= 12:
                 return self.term(parent, inside, depth + 1)
-            return self.naming.data(parent.value)
+            return self.labels.plain(parent.value)
 
-        step = self.steps[node]
-        if len(step.args) > 7:
-            first, last = step.parents[1], step.parents[-1]
-            ends = [operand(p) if p else self.naming.data(a) for p, a in ((first, step.args[1]), (last, step.args[-1]))]
-            return Term(step.op, (ends[0], Name("…"), ends[1]))
-        return self.naming.term(step, operand)
+        typed = self.steps[node]
+        if len(typed.args) > 7:
+            first, last = (self.labels.argument(typed, i, operand) for i in (1, len(typed.args) - 1))
+            return step(typed.op, typed.args[0], first, symbol(Name("…")), last, shape=node.shape)
+        return self.labels.expression(typed, operand)
 
     def box(self, group: Group) -> Box:
         node = group.nodes[-1]
@@ -185,7 +189,7 @@ class _Describer:
             shown = [
                 n
                 for n in body
-                if n is node or n in self.naming.given or sum(n in self.steps[m].parents for m in body) != 1
+                if n is node or n in self.labels.given or sum(n in self.steps[m].parents for m in body) != 1
             ]
             inside = set(body) - set(shown)
             box.heading = [
@@ -212,38 +216,17 @@ class _Describer:
         rules = Rules(node, {source}, oldest=source.serial, within=set(group.nodes), form=lambda n: n)
         return differentiate(rules, np.ones_like(node.value)[()], quiet=True).get(source, np.float64(0))
 
-    @cached_property
-    def derivation(self) -> Any:
-        from .derivation import Derivation
-
-        return Derivation(self.naming, lambda node: self.steps.get(node, node), invents_names=False)
-
     def rule(self, group: Group, source: Node) -> str:
         """The local derivative in symbols or, where entries mix, the rule that carries the gradient across."""
-        node, derivation = group.nodes[-1], self.derivation
-        algebra, target, origin = derivation.algebra, self.name(node), self.name(source)
-        for inner in group.nodes:
-            for parent in filter(None, self.steps[inner].parents):
-                if parent in self.owner and self.owner[parent] is not group and parent not in derivation.values:
-                    derivation.values[parent] = symbol = algebra.symbol(self.name(parent), parent.value.shape)
-                    if not parent.requires_grad:
-                        algebra.constants[symbol] = parent.value
-        derivation.values.pop(node, None)
-        derivation.value(node)
+        node = group.nodes[-1]
+        target, origin = self.name(node), self.name(source)
+        parents = {p for inner in group.nodes for p in self.steps[inner].parents if p in self.owner}
+        names = {p: self.name(p) for p in parents if p and self.owner[p] is not group} | {node: target}
         entrywise = source.value.shape == node.value.shape and all(
             self.steps[n].op.kind == "elementwise" for n in self._downstream(group, source)
         )
         is_local = entrywise or node.value.ndim == 0
-        grads = {
-            node: algebra.number(1) if is_local else algebra.symbol(self.naming.gradient(target), node.value.shape)
-        }
-        path = self._downstream(group, source)
-        for inner in reversed(path):
-            step = self.steps[inner]
-            for i, earlier in enumerate(step.parents):
-                if earlier and (earlier is source or earlier in path) and inner in grads and step.op.rules[i]:
-                    grads[earlier] = grads.get(earlier, 0) + derivation.pull(inner, i, grads[inner])
-        text = self.write(algebra.term(algebra.tidy(grads.get(source, algebra.number(0)))))
+        text = self.write(local_rule(self.labels.naming, node, source, names, None if is_local else target.gradient()))
         if len(text) > (3 * _WIDTH // 2 if source.value.ndim or node.value.ndim else _WIDTH):
             return ""
         self.uses_shorthand |= not is_local
@@ -274,7 +257,7 @@ class _Describer:
             return "", ""
         try:
             label = self.rule(group, source) if time.monotonic() < self.deadline else ""
-        except TypeError:  # A user's rule that is not plain NumPy has numbers, but no formula.
+        except (TypeError, TooTangled):  # A user's rule that is not plain NumPy has numbers, but no formula.
             label = ""
         if node.value.ndim or source.value.ndim:
             return label, ""
@@ -293,7 +276,7 @@ class _Describer:
     def diagram(self) -> Diagram:
         sums = [g.nodes[-1] for g in self.groups if g.kind == "value" and is_layer(g.nodes[-1])]
         for node in sums:
-            self.naming.of(node, "z", numbered=len(sums) > 1)
+            self.labels.of(node, "z", numbered=len(sums) > 1)
         diagram = Diagram("", [self.box(group) for group in self.groups])
         diagram.title = self.title()
         self._add_wires(diagram)
@@ -331,11 +314,10 @@ class _Describer:
             names = [name for term in terms for name in names_in(term)]
             # What the first round starts from belongs in the picture too, if the user has a name for it.
             first = [self.term(node, ()) for node in group.nodes[: min(group.period, 1)]]
-            names += [name for term in first for name in names_in(term) if name not in self.naming.notes]
-            of_nodes = {*self.naming.given.values(), *self.naming.chosen.values()}
+            names += [name for term in first for name in names_in(term) if not name.note]
             for name in dict.fromkeys(names):
-                value = self.naming.values.get(name)
-                if type(value) is np.ndarray and name not in of_nodes and (name in place or len(place) < 12):
+                value = self.labels.data.get(name)
+                if value is not None and (name in place or len(place) < 12):
                     if name not in place:
                         place[name] = len(diagram.boxes)
                         diagram.boxes.append(
@@ -380,6 +362,6 @@ def _pattern(names: list[str]) -> str:
     return first if first == last else f"{names[0]}, {names[1]}, …"
 
 
-def describe(root: Node, variables: dict[str, Any], folding: bool | None) -> Diagram:
+def describe(root: Node, scope: Scope, folding: bool | None) -> Diagram:
     with np.errstate(all="ignore"):
-        return _Describer(root, variables, folding).diagram()
+        return _Describer(root, scope, folding).diagram()

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..core.node import Node
-from ..eager.finite import is_finite
-from ..eager.names import LAYER
-from ..eager.parameters import parameter_of
-from ..eager.routes import computed
-from ..ops.arithmetic import add
-from .naming import ACTIVATIONS
+from ...core.node import Node
+from ...eager.finite import is_finite
+from ...eager.names import LAYER
+from ...eager.parameters import parameter_of
+from ...eager.routes import computed
+from ...ops.arithmetic import add
+from ..formula.forward import ACTIVATIONS
+from ..names.loops import longest_repeat
 
 MAX_BOXES = 40
-_MAX_PERIOD = 200
 _MAX_EXPRESSION = 9  # Ops in the label of one box.
 
 
@@ -27,18 +27,6 @@ class Group:
     period: int = 0
 
 
-def _longest_repeat(codes: np.ndarray) -> tuple[int, int, int]:
-    """The start, period and length of the longest stretch that repeats at least four times."""
-    best = (0, 1, 0)
-    for period in range(1, min(_MAX_PERIOD, len(codes) // 4) + 1):
-        breaks = np.flatnonzero(np.concatenate([[True], codes[period:] != codes[:-period], [True]]))
-        longest = np.argmax(np.diff(breaks))
-        length = int(breaks[longest + 1] - breaks[longest]) - 1 + period
-        if length >= max(4 * period, 12) and length > best[2] + period:
-            best = (int(breaks[longest]), period, length)
-    return best
-
-
 def _crossing(body: list[Node], steps: dict[Node, Node]) -> int:
     sources = {parent for node in body for parent in steps[node].parents if parent and is_op(parent, steps)}
     return len(sources - set(body))
@@ -49,7 +37,7 @@ def _repeats(ops: list[Node], steps: dict[Node, Node], named: set[Node]) -> list
     codes = np.array([kinds.setdefault(steps[node].op.name, len(kinds)) for node in ops])
     groups = []
     for _ in range(8):
-        start, period, length = _longest_repeat(codes)
+        start, period, length = longest_repeat(codes, fewest=4, shortest=12)
         if not length:
             break
         # A round ends where the fewest values cross into the next, and on a named value if that is a tie.
@@ -94,7 +82,7 @@ def fold(steps: dict[Node, Node], named: set[Node], enabled: bool | None) -> dic
         # A layer reads best as two boxes, the sum and its activation, whether or not the user named them.
         for node in ops:
             form = computed(node)
-            if form.op.name in ACTIVATIONS and (total := form.parents[0]) and is_layer(total):
+            if form.op in ACTIVATIONS and (total := form.parents[0]) and is_layer(total):
                 keep |= {node, total}
     for node in reversed(graph):
         if node not in owner and (node.requires_grad or node in keep):

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.op import Value
+from ...core.op import Value
 
 MAX_ENTRIES = 500  # A larger array is probed along a few random directions, not entry by entry.
 DIRECTIONS = 6
+_REPEATS = 12
 _STEPS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11, 1e-1, 1e1)
 
 
@@ -34,6 +35,16 @@ def _slope(along: Callable[[float], float], centre: float, step: float, epsilon:
     return (4 * narrow - wide) / 3, abs(wide - narrow) + jump / 2 + noise, jump if jump > 100 * noise else 0.0
 
 
+class Unsteady(Exception):
+    """The function gave two values at one point."""
+
+
+def _require_steady(along: Callable[[float], float], at: float, times: int, epsilon: float) -> None:
+    values = [along(at) for _ in range(times)]
+    if np.ptp(values) > 1000 * epsilon * abs(values[0]):
+        raise Unsteady
+
+
 def _best_slope(
     along: Callable[[float], float], centre: float, scale: float, epsilon: float
 ) -> tuple[float, float, bool]:
@@ -44,6 +55,8 @@ def _best_slope(
         tried.append(_slope(along, centre, step * scale, epsilon))
         if tried[-1][1] <= 1e-6 * abs(tried[-1][0]) or tried[-1][1] == 0:
             break
+        if len(tried) == 1:  # Noise would look just like this, and must not pass for an error of the method.
+            _require_steady(along, step * scale, 3, epsilon)
     finite = [t for t in tried if np.isfinite(t[0] + t[1])]
     if not finite:
         return np.nan, np.inf, False
@@ -56,6 +69,7 @@ def measure(f: Callable[[Value], float], x: Value, epsilon: float) -> Slopes:
     """Differentiate `f` numerically at the float64 array `x`. `epsilon` is the precision that `f` computes in."""
     centre, typical = f(x), float(np.sqrt(np.mean(x**2))) if x.size else 0.0
     scales = np.where(x != 0, np.maximum(abs(x), 0.01 * typical), typical or 1.0).ravel()
+    _require_steady(lambda t: f(x), 0, _REPEATS, epsilon)
     found = []
     if x.size > MAX_ENTRIES:
         directions = np.random.default_rng(0).standard_normal((DIRECTIONS, x.size)) * scales / np.sqrt(x.size)

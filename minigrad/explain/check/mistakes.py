@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.node import Node
-from ..core.op import Value
-from ..eager.ancestry import ancestors
-from ..eager.backward import differentiate
-from ..eager.interpreter import RECORDING
-from ..eager.rules import Rules
-from ..ops.arithmetic import add
-from ..ops.elementary import log
-from ..ops.selection import clamp, maximum
+from ...core.node import Node
+from ...core.op import Value
+from ...eager.ancestry import ancestors
+from ...eager.backward import differentiate
+from ...eager.interpreter import RECORDING
+from ...eager.rules import Rules
+from ...ops.arithmetic import add
+from ...ops.elementary import log
+from ...ops.selection import clamp, maximum
 
 
 class Truth(NamedTuple):

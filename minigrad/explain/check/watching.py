@@ -1,0 +1,389 @@
+"""Watching the user's `analytic` run, statement by statement, and running it again with one statement changed.
+
+For as long as the checker looks for a fault, each function that `analytic` calls runs a copy of its own code in which
+every assignment and every returned value goes through a `Hook`.
+"""
+
+import ast
+import copy
+import gc
+import io
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field
+from functools import lru_cache
+from types import CodeType, FrameType, FunctionType
+
+import numpy as np
+
+from ...core.op import Array, Value
+from ...eager.handle import Handle
+from ...eager.interpreter import node_of
+from ...eager.sites import is_ours
+from ..names.source import Source, source_of, target_of, word_in
+
+_LIBRARIES = tuple(sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib", "platlib"))
+_MOST_BYTES = 1 << 28  # Of the values of one run.
+_CONTAINERS = (ast.Tuple, ast.List, ast.Dict, ast.ListComp, ast.DictComp, ast.GeneratorExp)
+OWN, FORCED = "_minigrad_own", "_minigrad_forced"
+Replacement = Callable[[dict[str, Value]], Value]  # From the variables at hand to a statement's value.
+
+
+def is_users(code: CodeType) -> bool:
+    return not is_ours(code) and not code.co_filename.startswith((*_LIBRARIES, "<frozen"))
+
+
+class Unwatchable(Exception):
+    pass
+
+
+@dataclass(eq=False)
+class Statement:
+    """An assignment, or else an expression that is returned or put in a container."""
+
+    node: ast.Assign | ast.AugAssign | ast.expr
+    source: Source
+    filename: str
+
+    @property
+    def target(self) -> ast.expr | None:
+        if isinstance(self.node, ast.expr):
+            return None
+        return self.node.targets[0] if isinstance(self.node, ast.Assign) else self.node.target
+
+    @property
+    def value(self) -> ast.expr:
+        return self.node if isinstance(self.node, ast.expr) else self.node.value
+
+    @property
+    def text(self) -> str:
+        is_one_line = self.node.lineno == self.node.end_lineno
+        return is_one_line and ast.get_source_segment(self.source.text, self.node) or ast.unparse(self.node)
+
+    @property
+    def is_a_copy(self) -> bool:
+        """Whether it only hands a value on."""
+        return not isinstance(self.node, ast.AugAssign) and is_a_read(self.value)
+
+
+@dataclass(eq=False)
+class Event:
+    """One run of a statement. An input that no statement made is there as its value."""
+
+    statement: Statement
+    scope: dict[str, Value]
+    inputs: list["Event | Array"] = field(default_factory=list)
+    reads: dict[str, "Event | Array"] = field(default_factory=dict)  # Those inputs that it names.
+    value: Array | None = None
+    before: Array | None = None  # What its target held.
+    name: str | None = None
+    caller: "Event | None" = None
+
+
+def is_a_read(node: ast.AST) -> bool:
+    """A variable, or a part of one, which can be evaluated again with no effect."""
+    if isinstance(node, ast.Subscript):
+        calls = [part for part in ast.walk(node.slice) if isinstance(part, ast.Call)]
+        return is_a_read(node.value) and all(ast.unparse(call.func) in _PURE for call in calls)
+    return is_a_read(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
+
+
+_PURE = ("str", "len", "range", "np.arange")
+
+
+def as_numbers(x: object) -> Array | None:
+    """A copy of an array or of a number, and None for anything else."""
+    x = node_of(x).value if isinstance(x, Handle) else x
+    is_array = type(x) is np.ndarray and x.dtype.kind in "fiub"
+    return (
+        np.array(x, float) if is_array or isinstance(x, np.floating | np.integer) or type(x) in (int, float) else None
+    )
+
+
+def evaluated(node: ast.expr, scope: dict[str, Value]) -> Value:
+    """The value of a read, or None if it has none."""
+    if isinstance(node, ast.Name):
+        return scope.get(node.id)
+    try:
+        return eval(ast.unparse(node), scope) if is_a_read(node) else None
+    except (LookupError, AttributeError, NameError, TypeError, ValueError):
+        return None
+
+
+def _fingerprint(x: Array) -> object:
+    return x.shape, hash(x.tobytes())
+
+
+class Hook:
+    """The changed code calls `before`, then `instead` if that says so or else its own statement, and then `after`."""
+
+    def __init__(self, watch: "Watch", statement: Statement) -> None:
+        self.watch, self.statement = watch, statement
+        self.replacement: Replacement | None = None
+
+    def before(self) -> bool:
+        self.watch.count_step()
+        if self.watch.is_recording:
+            self.watch.begin(self.statement, _scope_of(sys._getframe(1)))
+        return self.replacement is not None
+
+    def instead(self) -> Value:
+        assert self.replacement is not None
+        return self.replacement(_scope_of(sys._getframe(1)))
+
+    def after(self, value: Value = None) -> Value:
+        if self.watch.is_recording:
+            self.watch.end(self.statement, value, _scope_of(sys._getframe(1)))
+        return value
+
+
+def _scope_of(frame: FrameType) -> dict[str, Value]:
+    return {**frame.f_globals, **frame.f_locals}
+
+
+class _Hooked(ast.NodeTransformer):
+    """It changes a copy of the tree. A hook is a string at first, since a tree cannot hold an object."""
+
+    def __init__(self, watch: "Watch", source: Source, filename: str) -> None:
+        self.watch, self.source, self.filename = watch, source, filename
+        self.tree = copy.deepcopy(source.tree)
+        self.originals = dict(zip(ast.walk(self.tree), ast.walk(source.tree)))
+        self.hooks: dict[str, Hook] = {}
+
+    def _hook_for(self, node: ast.AST) -> Callable[..., ast.expr]:
+        original = self.originals[node]
+        assert isinstance(original, ast.Assign | ast.AugAssign | ast.expr)
+        label = f"minigrad's hook {len(self.hooks)}"
+        self.hooks[label] = Hook(self.watch, Statement(original, self.source, self.filename))
+        return lambda method, *args: ast.Call(ast.Attribute(ast.Constant(label), method, ast.Load()), list(args), [])
+
+    def _watched(self, node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.Tuple | ast.List):
+            node.elts = [self._watched(part) for part in node.elts]
+        elif isinstance(node, ast.Dict):
+            node.values = [self._watched(part) for part in node.values]
+        elif isinstance(node, ast.DictComp):
+            node.value = self._watched(node.value)
+        elif isinstance(node, ast.ListComp | ast.GeneratorExp):
+            node.elt = self._watched(node.elt)
+        elif not isinstance(node, ast.Starred | ast.Lambda):
+            call = self._hook_for(node)
+            return ast.copy_location(call("after", ast.IfExp(call("before"), call("instead"), self.visit(node))), node)
+        return node if isinstance(node, _CONTAINERS) else self.visit(node)
+
+    def visit_Assign(self, node: ast.Assign | ast.AugAssign) -> ast.AST | list[ast.stmt]:
+        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+        has_only_names = all(isinstance(part, ast.Name) for part in getattr(targets[0], "elts", targets))
+        if len(targets) > 1 or isinstance(node.value, _CONTAINERS) or not (has_only_names or is_a_read(targets[0])):
+            node.value = self._watched(node.value)
+            return node
+        call = self._hook_for(node)
+        instead = ast.Assign([targets[0]], call("instead")) if has_only_names else ast.Expr(call("instead"))
+        node.value = self.visit(node.value)
+        return [
+            ast.copy_location(part, node)
+            for part in (ast.If(call("before"), [instead], [node]), ast.Expr(call("after")))
+        ]
+
+    visit_AugAssign = visit_Assign
+
+    def visit_Return(self, node: ast.Return) -> ast.AST:
+        node.value = node.value and self._watched(node.value)
+        return node
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
+        node.body = self._watched(node.body)
+        return node
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        call = node.value
+        if isinstance(call, ast.Call) and getattr(call.func, "attr", None) in ("append", "insert") and call.args:
+            call.args[-1] = self._watched(call.args[-1])
+        return node
+
+    def codes(self) -> list[CodeType]:
+        """Those of all the functions in the source, with their hooks."""
+        tree = ast.fix_missing_locations(self.visit(self.tree))
+        found = []
+
+        def with_hooks(code: CodeType) -> CodeType:
+            constants = [with_hooks(x) if isinstance(x, CodeType) else self.hooks.get(x, x) for x in code.co_consts]
+            found.append(code.replace(co_consts=tuple(constants)))
+            return found[-1]
+
+        with_hooks(compile(tree, self.filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True))
+        return found
+
+
+def _is_copy_of(new: CodeType, old: CodeType) -> bool:
+    def place(code: CodeType) -> object:
+        return code.co_qualname, code.co_firstlineno, code.co_freevars, code.co_varnames
+
+    # Two lambdas may share a line.
+    spans = {span for span in old.co_positions() if span[2] != span[3]}
+    return place(new) == place(old) and (old.co_name != "<lambda>" or spans <= set(new.co_positions()))
+
+
+class Watch:
+    """`run` calls `analytic`. After a recorded run, `events` has all that it computed, in order."""
+
+    def __init__(self, run: Callable[[], Value]) -> None:
+        self._run = run
+        self.hooks: dict[Statement, Hook] = {}
+        self.is_recording = False
+        self.events: list[Event] = []
+        self.open: list[Event] = []  # The statements that have begun and not ended, the innermost last.
+        self._makers: dict[object, Event] = {}
+        self._steps, self._most_steps, self._bytes = 0, float("inf"), 0
+
+    def _functions(self) -> list[FunctionType]:
+        codes: set[CodeType] = set()
+        earlier = sys.getprofile()
+        sys.setprofile(lambda frame, event, arg: codes.add(frame.f_code))
+        try:
+            self.run()
+        finally:
+            sys.setprofile(earlier)
+        codes = {code for code in codes if is_users(code)}
+        return [f for f in gc.get_referrers(*codes) if type(f) is FunctionType and f.__code__ in codes] if codes else []
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        copies: dict[Source, list[CodeType]] = {}
+        originals = {}
+        try:
+            for function in self._functions():
+                code, source = function.__code__, source_of(function.__code__)
+                if source is not None and source not in copies:
+                    hooked = _Hooked(self, source, code.co_filename)
+                    copies[source] = hooked.codes()
+                    self.hooks |= {hook.statement: hook for hook in hooked.hooks.values()}
+                for new in [new for new in copies[source] if _is_copy_of(new, code)][:1] if source else ():
+                    originals[function], function.__code__ = code, new
+            yield
+        finally:
+            for function, code in originals.items():
+                function.__code__ = code
+
+    def run(self, record: bool = False, changed: Statement | None = None, by: Replacement | None = None) -> Value:
+        """What `analytic` returns, or the error that it raises."""
+        self.is_recording, self._steps = record, 0
+        if record:
+            self.events, self.open, self._makers, self._bytes = [], [], {}, 0
+        if changed is not None:
+            self.hooks[changed].replacement = by
+        try:
+            with redirect_stdout(io.StringIO()):
+                result = self._run()
+        except Exception as error:  # A changed statement may fail in any way.
+            result = error
+        finally:
+            if changed is not None:
+                self.hooks[changed].replacement = None
+        if record and changed is None:
+            self._most_steps = 100 * self._steps + 1000
+        return result
+
+    def statements_of(self, run: Callable[[], Value]) -> set[Statement]:
+        """Those that another call goes through as well."""
+        own, self._run = self._run, run
+        self.run(record=True)
+        self._run, self._most_steps = own, float("inf")
+        return {event.statement for event in self.events}
+
+    def count_step(self) -> None:
+        self._steps += 1
+        if self._steps > self._most_steps:
+            raise Unwatchable  # The change has made a loop endless.
+
+    def begin(self, statement: Statement, scope: dict[str, Value]) -> None:
+        event = Event(statement, scope, caller=self.open[-1] if self.open else None)
+        for read in reads_in(statement.node, scope):
+            value = as_numbers(evaluated(read, scope))
+            if value is not None:
+                event.inputs.append(self._makers.get(_fingerprint(value), value))
+                event.reads[ast.unparse(read)] = event.inputs[-1]
+        event.name = _name_of(statement, statement.target and whole_target(statement.target, scope), scope)
+        if statement.target is not None:
+            event.before = as_numbers(evaluated(whole_target(statement.target, scope), scope))
+        self.open.append(event)
+
+    def end(self, statement: Statement, value: Value, scope: dict[str, Value]) -> None:
+        while self.open[-1].statement is not statement:  # The user's code has caught an error.
+            self.open.pop()
+        event = self.open.pop()
+        target = statement.target and whole_target(statement.target, scope)
+        event.value = as_numbers(evaluated(target, scope) if target else value)
+        if event.value is not None:
+            self._bytes += event.value.nbytes
+            if self._bytes > _MOST_BYTES:
+                raise Unwatchable
+            self._makers[_fingerprint(event.value)] = event
+            if event.caller and isinstance(statement.node, ast.expr):
+                event.caller.inputs.append(event)
+        self.events.append(event)
+
+    def maker_of(self, value: Array) -> Event | None:
+        return self._makers.get(_fingerprint(np.asarray(value, float)))
+
+
+def whole_target(target: ast.expr, scope: dict[str, Value]) -> ast.expr:
+    """A write to some entries of an array makes a new value of the whole."""
+    while isinstance(target, ast.Subscript) and type(evaluated(target.value, scope)) is np.ndarray:
+        target = target.value
+    return target
+
+
+def reads_in(node: ast.AST, scope: dict[str, Value]) -> Iterator[ast.expr]:
+    """The variables that a statement reads, with the entries of dicts and lists, and the attributes of objects."""
+    if isinstance(node, ast.Assign) and whole_target(node.targets[0], scope) is node.targets[0]:
+        node = node.value
+    if isinstance(node, ast.expr) and is_a_read(node):
+        owner = getattr(node, "value", None)
+        if owner is None or as_numbers(evaluated(owner, scope)) is None:
+            yield node
+            return
+        if getattr(node, "attr", None) in ("shape", "size", "ndim", "dtype"):
+            return
+    for child in ast.iter_child_nodes(node):
+        yield from reads_in(child, scope)
+
+
+def _name_of(statement: Statement, target: ast.expr | None, scope: dict[str, Value]) -> str | None:
+    parent = statement.source.parents[statement.node]
+    if isinstance(parent, ast.Dict):
+        key = parent.keys[parent.values.index(statement.value)]
+        return str(key.value) if isinstance(key, ast.Constant) else None
+    target = target or target_of(statement.source, statement.node)
+    if isinstance(target, ast.Subscript) and is_a_read(target):
+        key = eval(ast.unparse(target.slice), scope) if word_in(target.slice) else evaluated(target.slice, scope)
+        if isinstance(key, str):
+            return key if key.startswith("d") else f"{ast.unparse(target.value)}[{key!r}]"
+        return ast.unparse(target.value)
+    return None if target is None or isinstance(target, ast.Tuple) else ast.unparse(target)
+
+
+@lru_cache(64)
+def _compiled(text: str, is_expression: bool) -> CodeType:
+    return compile(text, "<edit>", "eval" if is_expression else "exec")
+
+
+def replacement_for(statement: Statement, text: str, forced: Sequence[Array | None] = ()) -> Replacement:
+    """What runs `text` in a statement's place. It may use `FORCED` for the next of some values."""
+    target = statement.target
+    remaining = iter(forced)
+    names = [part.id for part in getattr(target, "elts", [target]) if isinstance(part, ast.Name)]
+
+    def run(scope: dict[str, Value]) -> Value:
+        # A value that a change brings in is copied, since the user's code may go on to write to it.
+        scope[OWN] = lambda x: x.copy() if type(x) is np.ndarray else x
+        scope[FORCED] = lambda computed: computed if (x := next(remaining, None)) is None else x.copy()
+        result = eval(_compiled(text, is_expression=target is None), scope)
+        if not names:
+            return result
+        return scope[names[0]] if isinstance(target, ast.Name) else [scope[name] for name in names]
+
+    return run

@@ -1,0 +1,108 @@
+"""The loops in a graph: stretches in which the same instructions made the same ops, round after round."""
+
+import ast
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.node import Node
+from ...core.op import Array
+from .source import Typed, counter_of
+
+_LONGEST_ROUND = 200
+_FEWEST_ROUNDS = 3
+_MOST_LOOPS = 16
+_SURELY_A_LOOP = 50  # Ops in a row that one instruction made, where there is no source to show a loop.
+
+
+@dataclass(eq=False)
+class Loop:
+    rounds: list[list[Node]]
+    counter: str | None = None  # The user's variable for the round...
+    start: int = 0  # ...and its first value.
+
+
+class Turn(NamedTuple):
+    """Where a node stands in a loop."""
+
+    loop: Loop
+    round: int
+    place: int
+
+
+def longest_repeat(codes: Array, fewest: int, shortest: int = 0) -> tuple[int, int, int]:
+    """The start, period and length of the longest stretch that repeats at least so many times."""
+    best = (0, 1, 0)
+    for period in range(1, min(_LONGEST_ROUND, len(codes) // fewest) + 1):
+        breaks = np.flatnonzero(np.concatenate([[True], codes[period:] != codes[:-period], [True]]))
+        longest = np.argmax(np.diff(breaks))
+        length = int(breaks[longest + 1] - breaks[longest]) - 1 + period
+        if length >= max(fewest * period, shortest) and length > best[2] + (period if best[2] else 0):
+            best = (int(breaks[longest]), period, length)
+    return best
+
+
+def _first_of_round(body: Sequence[Node]) -> int:
+    """A round begins where its code jumps back the farthest."""
+    jumps, latest = [0] * len(body), {node.site[0]: node.site[1] for node in body if node.site}
+    for place, node in enumerate(body):
+        if node.site:
+            code, offset = node.site
+            jumps[place], latest[code] = latest[code] - offset, offset
+    return jumps.index(max(jumps))
+
+
+def _has_own_parameters(loop: Loop) -> bool:
+    """Whether its rounds are the layers of a network, which are numbered like their weights."""
+    used = [
+        {p for node in nodes for p in node.parents if p and p.requires_grad and not p.parents} for nodes in loop.rounds
+    ]
+    uses = Counter(leaf for leaves in used for leaf in leaves)
+    return any(uses[leaf] == 1 for leaf in used[1])
+
+
+def _is_typed_as_a_loop(body: list[Node], rounds: int, typed: Typed | None) -> bool:
+    """One call can make the same op several times, as `matrix_power` does."""
+    if len({node.site for node in body}) > 1:
+        return True
+    return rounds * len(body) >= _SURELY_A_LOOP or typed is not None and bool(typed.loops())
+
+
+def _take_counter(loop: Loop, typed: list[Typed | None]) -> None:
+    """It is that of the innermost loop around all of the round's own lines."""
+    nests = [found.loops() for found in typed if found and found.loops()]
+    shared: list[ast.AST] = [outer for outer in nests[0] if all(outer in nest for nest in nests)] if nests else []
+    counter = counter_of(shared[0]) if shared else None
+    if counter and counter[0] != "_":
+        loop.counter, loop.start = counter
+
+
+def _form_of_key(node: Node) -> tuple[type, ...]:
+    return tuple(type(part) for arg in node.args if type(arg) is tuple for part in arg)
+
+
+def find_turns(ops: list[Node], typed: Callable[[Node], Typed | None]) -> dict[Node, Turn]:
+    """The turn of each op that is in a loop whose rounds share their parameters."""
+    kinds: dict[object, int] = {}
+    codes = np.array(
+        [kinds.setdefault((node.site, node.op, node.shape, _form_of_key(node)), len(kinds)) for node in ops], int
+    )
+    turns = {}
+    for _ in range(_MOST_LOOPS):
+        start, period, length = longest_repeat(codes, _FEWEST_ROUNDS)
+        if not length:
+            break
+        end = start + length
+        codes[start:end] = -1 - np.arange(start, end)
+        if length % period:
+            start += _first_of_round(ops[start : start + period])
+        loop = Loop([ops[at : at + period] for at in range(start, end - period + 1, period)])
+        body = loop.rounds[0]
+        if _is_typed_as_a_loop(body, len(loop.rounds), typed(body[0])) and not _has_own_parameters(loop):
+            _take_counter(loop, [typed(node) for node in body])
+            for number, nodes in enumerate(loop.rounds, loop.start):
+                turns |= {node: Turn(loop, number, place) for place, node in enumerate(nodes)}
+    return turns

@@ -1,0 +1,53 @@
+"""A name in a formula or a picture, and the letters that we choose where the user has none."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import count
+from typing import NamedTuple
+
+from ...core.op import Shape, Value
+
+
+@dataclass(eq=False)
+class Name:
+    text: str
+    shape: Shape = ()
+    value: Value = None  # For a family, a dict by round.
+    note: str = ""  # What it stands for, if we chose it and no formula says so.
+    of: str | None = None  # For a gradient such as dz, the name of what it is the gradient for.
+    is_family: bool = False  # It has a value of this shape in each round of a loop, as in h[t].
+    before: int | None = None  # The member of a family that its loop starts from.
+    is_constant: bool = False
+    is_known: bool = True  # False if the value only fits the products that the user typed it in.
+    is_compound: bool = False  # Its text is an expression, which needs brackets.
+
+    def gradient(self, leading: Shape = ()) -> "Name":
+        return Name("d" + self.text, leading + self.shape, of=self.text, is_family=self.is_family)
+
+
+class Member(NamedTuple):
+    """`family[round]`."""
+
+    family: Name
+    round: int
+
+
+COUNTER = Name("t", is_family=True)  # The family whose members are the numbers of the rounds themselves.
+
+
+class Letters:
+    def __init__(self, taken: Iterable[str]) -> None:
+        self.taken = set(taken)
+        self._numbers: dict[str, Iterator[int]] = {}
+
+    def fresh(self, *choices: str, numbered: bool = False) -> str:
+        """The first of these that is free, or else the first with a number."""
+        text = next((choice for choice in choices if choice not in self.taken and not numbered), None)
+        while text is None or text in self.taken:
+            text = f"{choices[0]}{next(self._numbers.setdefault(choices[0].lower(), count(1)))}"
+        self.taken.add(text)
+        return text
+
+    def invent(self, letters: str, shape: Shape, value: Value = None, numbered: bool = False) -> Name:
+        """A new name. Matrices get capitals."""
+        return Name(self.fresh(*(letters.upper() if len(shape) > 1 else letters), numbered=numbered), shape, value)

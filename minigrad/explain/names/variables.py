@@ -1,0 +1,147 @@
+"""The user's name for each tensor of a graph: from its source, and from the variables that hold it now."""
+
+import dis
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+from ...core.node import Node
+from ...eager.names import caller_variables, holders, key_of, latest_node, name_of
+from ...eager.sites import callers_frame
+from .loops import Turn
+from .operands import Instructions, Use
+from .source import Variable
+
+_GIVEN, _HELD_AND_TYPED, _HELD, _TYPED, _IN_A_LIST, _PASSING = range(6)
+
+
+class Scope(NamedTuple):
+    variables: dict[str, object]
+    passing: frozenset[str] = frozenset()  # Arguments, and those that a `for` assigns, which are no value's own name.
+
+
+def callers_scope() -> Scope:
+    code = callers_frame().f_code
+    passing, is_target = set(code.co_varnames[: code.co_argcount]), False
+    for instruction in dis.get_instructions(code):
+        if is_target and instruction.opname.startswith("STORE_"):
+            stored = instruction.argval
+            passing |= {stored} if isinstance(stored, str) else set(stored or ())
+        elif instruction.opname not in ("UNPACK_SEQUENCE", "EXTENDED_ARG"):
+            is_target = instruction.opname == "FOR_ITER"
+    return Scope(caller_variables(), frozenset(passing))
+
+
+class _Candidate(NamedTuple):
+    kind: int
+    is_shared: bool  # Other nodes have the same name in the source.
+    rank: int
+    text: str
+
+
+def typed_variables(instructions: Instructions, uses: list[Use]) -> dict[Node, list[Variable]]:
+    """What each node was assigned to, and what it was called where it was used."""
+    found: dict[Node, list[Variable]] = defaultdict(list)
+    for run in instructions.runs:
+        typed = instructions.typed(run[-1])
+        if typed and (variable := typed.assigned()):
+            found[run[-1]].append(variable)
+    for node, position, expression, typed, _ in uses:
+        parent = node.parents[position] if position >= 0 else None
+        made_by = instructions.typed(parent) if parent else None
+        is_computed_here = made_by is not None and made_by.node is expression
+        if parent and not is_computed_here and (variable := typed.variable(expression)):
+            found[parent].append(variable)
+    return found
+
+
+def best_names(graph: list[Node], typed: dict[Node, list[Variable]], scope: Scope) -> dict[Node, str]:
+    """Several nodes may have the same one."""
+    claims: dict[str, set[object]] = defaultdict(set)
+    for node, variables in typed.items():
+        for variable in variables:
+            claims[variable.text].add(key_of(node))
+    held: dict[object, list[str]] = defaultdict(list)
+    for text, handle in holders(scope.variables):
+        held[key_of(latest_node(handle))].append(text)
+
+    names = {}
+    for node in graph:
+        own = typed.get(node, [])
+        texts = [variable.text for variable in own]
+        candidates = [_Candidate(_GIVEN, False, 0, text) for text in [name_of(node)] if text]
+        for age, text in enumerate(held.get(key_of(node), ())):
+            is_shared = len(claims.get(text, ())) > 1
+            if text in scope.passing and text not in texts:
+                if node.parents:
+                    continue
+                kind = _PASSING
+            elif text.endswith("]"):
+                kind = _IN_A_LIST if node.parents or not any(len(claims[t]) > 1 for t in texts) else _HELD
+            elif is_shared:
+                kind = _TYPED
+            else:
+                kind = _HELD_AND_TYPED if text in texts else _HELD
+            candidates.append(_Candidate(kind, is_shared, age, text))
+        candidates += [_Candidate(_TYPED, len(claims[text]) > 1 and rank > 0, rank, text) for text, rank in own]
+        if candidates:
+            names[node] = min(candidates).text
+    return names
+
+
+def layer_in(text: str) -> str | None:
+    """The number in a parameter's name, as it would follow another name: 2 for W2, and [2] for W[2]."""
+    found = re.search(r"(\[\d+\])$|(\d+)", text)
+    return found and (found[1] or found[2])
+
+
+def with_number(text: str, number: str) -> str:
+    return f"{text}_{number}" if text[-1].isdigit() and number[0].isdigit() else text + number
+
+
+def told_apart(
+    graph: list[Node], names: dict[Node, str], turns: dict[Node, Turn]
+) -> tuple[dict[Node, str], dict[Node, str]]:
+    """Names that no two nodes share, and the layer of each node: the number of the latest parameter before it."""
+    inputs = _numbered_inputs([node for node in graph if node in names and not node.parents], names, graph)
+    layers: dict[Node, tuple[int, str]] = {}
+    first_use: dict[Node, int] = {}
+    for node in graph:
+        found = [layers[parent] for parent in node.parents if parent in layers]
+        for parent in node.parents:
+            if parent in inputs and parent.requires_grad and (number := layer_in(inputs[parent])):
+                found.append((first_use.setdefault(parent, node.serial), number))
+        if found:
+            layers[node] = max(found)
+    numbers = {node: number for node, (_, number) in layers.items()}
+
+    namesakes: dict[str, list[Node]] = defaultdict(list)
+    for node in graph:
+        if node in names and node.parents and node not in turns:
+            namesakes[names[node]].append(node)
+    unique = dict(inputs)
+    for text, nodes in namesakes.items():
+        # Of a variable that is built in several steps, the last has the name.
+        last = {numbers.get(node): node for node in nodes}
+        if len(last) > 1 and not any(map(name_of, nodes)):
+            unique |= {node: with_number(text, number or "0") for number, node in last.items()}
+            continue
+        rounds = [node for node in nodes if node.site == nodes[-1].site or name_of(node)]
+        unique |= (
+            {node: with_number(text, str(i)) for i, node in enumerate(rounds, 1)} if rounds[1:] else {rounds[0]: text}
+        )
+    return unique, numbers
+
+
+def _numbered_inputs(leaves: list[Node], names: dict[Node, str], graph: list[Node]) -> dict[Node, str]:
+    """Inputs that the source calls alike are numbered in the order of their use."""
+    order = {parent: None for node in graph for parent in node.parents}
+    position = {node: i for i, node in enumerate(order)}
+    namesakes: dict[str, list[Node]] = defaultdict(list)
+    for node in sorted(leaves, key=lambda node: position.get(node, 0)):
+        namesakes[names[node]].append(node)
+    return {
+        node: with_number(text, str(i)) if len(nodes) > 1 else text
+        for text, nodes in namesakes.items()
+        for i, node in enumerate(nodes, 1)
+    }
