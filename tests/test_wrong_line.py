@@ -1,4 +1,4 @@
-"""The checker finds the first wrong step of a hand-written backward pass, and passes nothing that it has not checked."""
+"""The checker finds the first wrong step of a hand-written backward pass, and passes nothing unchecked."""
 
 import random
 
@@ -157,4 +157,9 @@ def test_a_gradient_for_another_argument_or_for_none_is_not_passed_over():
 
     W, X = np.ones((3, 2)), np.ones((4, 3))
     assert not mg.gradcheck(f, {"W": W}, X, analytic={"dW": 4 * W, "dX": X})
-    assert mg.gradcheck(lambda a, b: a * b, 2.0, 3.0, analytic=(3.0, None)).unchecked == ["analytic[1]"]
+    for given in ((3.0, None), 3.0, {"da": 3.0}):
+        assert "gave no gradient for it: b." in str(mg.gradcheck(lambda a, b: a * b, 2.0, 3.0, analytic=given))
+    with pytest.raises(ValueError, match="None as the gradient for b"):
+        mg.gradcheck(lambda a, b: a * b, 2.0, 3.0, analytic={"da": 3.0, "db": None})
+    with pytest.raises(ValueError, match="0 gradients"):
+        mg.gradcheck(lambda a, b: a * b, 2.0, 3.0, analytic=())

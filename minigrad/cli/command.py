@@ -13,7 +13,7 @@ from ..eager.interpreter import node_of
 from ..eager.non_finite import NonFiniteWarning
 from ..eager.tensor import Tensor
 from ..explain.formula import derive
-from ..explain.names.variables import Scope
+from ..explain.names.scope import Scope
 from ..explain.picture.diagram import describe
 from ..explain.picture.draw import FORMATS, Drawing
 from ..transforms import gradients

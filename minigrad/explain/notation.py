@@ -18,7 +18,7 @@ SYMBOL = Op("symbol", lambda name: name.value)
 LOOP_SUM = Op("loop_sum", sum)  # Of an expression, a counter and its range.
 NONZERO = Op("nonzero", lambda mask, axis: np.nonzero(mask)[axis])
 OUTER, DIAG, TRACE, EINSUM, PAD = (Op(f.__name__, f) for f in (np.outer, np.diag, np.trace, np.einsum, np.pad))
-EYE, ONES, ZEROS, RANGE, LISTED = (Op(f.__name__, f) for f in (np.eye, np.ones, np.zeros, np.arange, np.array))
+EYE, ONES, ZEROS, RANGE, LISTED = (Op(f, getattr(np, f)) for f in ("eye", "ones", "zeros", "arange", "array"))
 
 COMPARE, SUM, PRODUCT, SIGN, POWER, ATOM = range(6)
 Written: TypeAlias = tuple[str, int]  # Text, and how tightly it binds.

@@ -90,6 +90,10 @@ def per_argument(f: Function, args: Sequence[Value], given: Value, argnums: list
     """Pair an analytic gradient, or several, with their arguments: by `argnums`, by name, by shape or in order."""
     chosen, labels = argnums or default_argnums(args), labels_of(f, len(args))
     if isinstance(given, dict) and not any(isinstance(tree_of(args[i]), dict) for i in chosen):
+        if stubs := [labels[i] for i in chosen if given.get(f"d{labels[i]}", given.get(labels[i], 0)) is None]:
+            raise ValueError(
+                f"analytic gave None as the gradient for {', '.join(stubs)}; leave out one that is not wanted"
+            )
         by_name = {i: part for i in argnums or range(len(args)) if (part := _entry(given, labels[i])) is not None}
         return by_name or {chosen[0]: given}
     first = args[chosen[0]]
@@ -99,7 +103,7 @@ def per_argument(f: Function, args: Sequence[Value], given: Value, argnums: list
         several = isinstance(given, tuple) or _is_container(given) or np.ndim(first) == 0
     parts = list(given) if several and isinstance(given, list | tuple) else [given]
     chosen = chosen if argnums or len(parts) <= len(chosen) else list(range(len(args)))
-    if len(parts) > len(chosen) or argnums and len(parts) != len(chosen):
+    if not parts or len(parts) > len(chosen) or argnums and len(parts) != len(chosen):
         raise ValueError(f"analytic gave {len(parts)} gradients for {len(chosen)} arguments; set argnums to match")
 
     def score(positions: tuple[int, ...]) -> int:
@@ -125,6 +129,8 @@ def left_over(result: Value, args: Sequence[Value], paired: dict[int, Value]) ->
     found: dict[str, Value] = {}
 
     def visit(part: Value, key: str) -> None:
+        if part is None:
+            return
         inner = branches(part, lists_of_numbers=True)
         if id(part) not in used and (inner is None or not any(id(x) in used for x in _leaves(part))) and key:
             found[key] = part

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...core.op import Value
+from ..names.source import target_of
 from .edits import Size
 from .intermediates import Intermediates
 from .repairs import Outputs, Repair, Repairs
@@ -59,7 +60,7 @@ class Search:
 
         makers = {name: watch.maker_of(value) for name, (value, is_right) in self.outputs.items() if not is_right}
         self.ends = [*filter(None, makers.values()), *self.crashed]
-        self.wrong = sorted(makers, key=lambda name: self.order.get(makers[name], 0))  # type: ignore[arg-type]
+        self.wrong = sorted(makers, key=lambda name: self.order[maker] if (maker := makers[name]) else 0)
         for end in self.ends:
             maker: Event | None = end
             while maker is not None:
@@ -93,15 +94,23 @@ class Search:
         doubtful = [event for event in near if self.standing[event] is Standing.UNKNOWN]
         feeding = self._upstream(doubtful[:1], stops_at_gradients=True)
         first = sorted({*doubtful, *feeding}, key=self.order.__getitem__)
-        events = [*self.crashed[:1], *first, *near[::-1], *self._upstream(self.ends, stops_at_gradients=False)[::-1]]
+        # A loop, an unpacking or a call that gives several values makes no number of its own, and so leads to none.
+        routing = [event for event in self.events if _only_routes(event) and self._follows_a_gradient(event)]
+        far = self._upstream(self.ends, stops_at_gradients=False)
+        events = [*self.crashed[:1], *routing, *first, *near[::-1], *far[::-1]]
         return list(dict.fromkeys(event.statement for event in events))
+
+    def _follows_a_gradient(self, event: Event) -> bool:
+        """Whether it may be part of the backward pass, though the loss runs it too."""
+        return event.statement not in self.forward or any(
+            isinstance(source, Event) and self.standing.get(source) is Standing.GRADIENT for source in event.inputs
+        )
 
     def _found(self) -> Iterator[Repair]:
         is_mended = False
         for statement in self._suspects():
-            if is_mended and self._is_far(statement):
-                continue
-            repair = self.repairs.best(self.runs[statement], self._first_wrong(statement))
+            largest = Size.REPLACEMENT if is_mended and self._is_far(statement) else Size.UNKNOWN
+            repair = self.repairs.best(self.runs[statement], self._first_wrong(statement), largest)
             if repair is not None:
                 yield repair
             if repair is not None and repair.edit and self.repairs.mends_all(repair.mended) and not is_mended:
@@ -131,6 +140,8 @@ class Search:
         # A true value mends any statement between the fault and the result, so only the first of those says anything.
         found = [repair for repair in found if repair.edit or not self._is_far(repair.statement)] or found
         found = [repair for repair in found if repair.edit or repair is found[0]]
+        best_edit = max((repair.score for repair in found if repair.size <= Size.REPLACEMENT), default=0)
+        found = [repair for repair in found if repair.edit or repair.score >= best_edit]
         for is_preferred in (lambda repair: self._is_idle(repair.statement), self._keeps_gradients):
             found = list(filter(is_preferred, found)) or found
         # What returns a wrong value is not the place for more arithmetic, if it can be mended where it is made.
@@ -139,26 +150,40 @@ class Search:
         return [repair for repair in found if not (is_wrong and repair in additions)]
 
     def _keeps_gradients(self, repair: Repair) -> bool:
-        """Whether it leaves its statement's first value as it is, if that was a true gradient."""
+        """Whether it leaves its statement's first value as it is, or as a term, if that was a true gradient."""
         first = self.runs[repair.statement][0]
         is_true = self._is_vouched_for(first) and not _passed_on(first)
-        return not is_true or np.array_equal(repair.first_value, first.value)
+        if not is_true or np.array_equal(repair.first_value, first.value):
+            return True
+        return first.before is not None and np.array_equal(repair.first_value, first.before + first.value)
 
-    def _choice(self, candidates: list[Repair]) -> Repair | None:
+    def _is_ever_right(self, statement: Statement) -> bool:
+        """A statement that gives a true gradient in one run may only have been handed the wrong one in another."""
+        return any(map(self._is_vouched_for, self.runs[statement]))
+
+    def _choice(self, candidates: list[Repair], repairs: list[Repair]) -> Repair | None:
         crashed = [event.statement for event in self.crashed]
         if any(repair.statement in crashed[:1] for repair in candidates):  # A call is not blamed for what raises in it.
             candidates = [repair for repair in candidates if repair.statement not in crashed[1:]]
         best, *rivals = sorted(candidates, key=lambda repair: (-repair.score, repair.size))
         event = self._first_wrong(best.statement)
         doubts = {other.statement for other in self._doubts_before(event)}
+        if not self.repairs.mends_all(best.mended):
+            # There may be several faults, or one earlier fault that no edit was found for.
+            others = [name for repair in repairs if repair.edit for name in repair.mended]
+            is_grounded = best.edit or self._right_inputs(event) and self.repairs.mends_all((*best.mended, *others))
+            if doubts or not is_grounded:
+                return None
         if best.edit is None:
-            is_grounded = self.repairs.mends_all(best.mended) or self._right_inputs(event)
-            return best if is_grounded and not doubts else None
+            return None if doubts or self._is_ever_right(best.statement) or _passed_on(event) else best
         for rival in rivals:
             # An earlier value that nothing can vouch for may be the fault as well. Only a removal is decisive then.
             if rival.statement in doubts and (best.size is not Size.REMOVAL or rival.size is Size.REMOVAL):
                 return rival if rival.size is Size.REMOVAL and best.size is not Size.REMOVAL else None
-            if (rival.score, rival.size) == (best.score, best.size):
+            is_earlier = self._position(rival) < self._position(best)
+            # More arithmetic can make up for almost any earlier slip.
+            is_made_up_for = is_earlier and rival.size < best.size and best.size is Size.INSERTION
+            if is_made_up_for or (rival.score, rival.size) == (best.score, best.size):
                 return None
         return best
 
@@ -167,7 +192,7 @@ class Search:
         if not repairs:
             return None if self.crashed or not self.ends else self._by_elimination()
         candidates = self._candidates(repairs)
-        chosen = self._choice(candidates)
+        chosen = self._choice(candidates, repairs)
         if chosen is None:
             events = [self._first_wrong(repair.statement) for repair in candidates]
             return Blame(suspects=sorted({*events, *self._doubts_before(events[0])}, key=self.order.__getitem__))
@@ -175,10 +200,11 @@ class Search:
         return Blame(event, chosen, self._right_inputs(event), self._is_vouched_for(event))
 
     def _by_elimination(self) -> Blame:
-        """With no change that helps, a statement is to blame if it alone lies between right values and a wrong result."""
+        """With no change that helps, it is the statement that alone lies between right values and a wrong one."""
         near = [event for event in self._upstream(self.ends, stops_at_gradients=True) if not _passed_on(event)]
         doubtful = [event for event in near if self.standing[event] is Standing.UNKNOWN]
-        if len({event.statement for event in doubtful}) == 1 and (right := self._right_inputs(doubtful[0])):
+        is_alone = len({event.statement for event in doubtful}) == 1 and not self._is_ever_right(doubtful[0].statement)
+        if is_alone and (right := self._right_inputs(doubtful[0])):
             return Blame(doubtful[0], None, right)
         return Blame(suspects=doubtful)
 
@@ -196,10 +222,21 @@ def _passed_on(event: Event) -> Event | None:
     return next((source for source in sources if np.array_equal(source.value, event.value)), None)
 
 
-def _does_nothing(event: Event) -> bool:
-    """Such as `dA = dA`, or `dA *= 1`: a statement that was surely meant to change a gradient."""
+def _only_routes(event: Event) -> bool:
     statement = event.statement
-    if event.value is None or event.before is None or not event.value.any() or statement.target is None:
+    is_unpacked = isinstance(statement.target or target_of(statement.source, statement.node), ast.Tuple)
+    return statement.is_a_header or is_unpacked and event.value is None
+
+
+def _does_nothing(event: Event) -> bool:
+    """Such as `dA *= 1`, or a helper that returns its argument: it was surely meant to change a gradient."""
+    statement = event.statement
+    if event.value is None or not event.value.any():
+        return False
+    if isinstance(statement.source.parents[statement.node], ast.Return):
+        given = event.caller.reads.values() if event.caller else ()
+        return statement.is_a_copy and any(source is x for source in event.reads.values() for x in given)
+    if event.before is None or statement.target is None:
         return False
     names = {part.id for part in ast.walk(statement.value) if isinstance(part, ast.Name)}
     is_own = names <= {event.name} and not any(isinstance(part, ast.Call) for part in ast.walk(statement.value))

@@ -15,7 +15,7 @@ _ROWS = 4
 
 
 def tolerance_for(*dtypes: np.dtype[np.generic]) -> float:
-    coarsest = max(float(np.finfo(dtype).eps) for dtype in dtypes if dtype.kind == "f")
+    coarsest = max(float(np.finfo(dtype.str).eps) for dtype in dtypes if dtype.kind == "f")
     return min(max(TOLERANCE, 1000 * coarsest), 5e-3)
 
 
@@ -51,10 +51,7 @@ class Comparison:
         worst = np.argsort(-np.nan_to_num(np.ptp(list(columns.values()), axis=0), nan=np.inf), kind="stable")
         rows = [["worst" * (len(worst) > _ROWS), *columns]]
         for i in worst[:_ROWS] if len(worst) > _ROWS else sorted(worst):
-            if self.slopes.directions is not None:
-                label = f"direction {i + 1}"
-            else:
-                label = _entry(i, self.x.shape)
+            label = _entry(i, self.x.shape) if self.slopes.directions is None else f"direction {i + 1}"
             rows.append([label, *(f"{column[i] + 0:.7g}" for column in columns.values())])
         return rows
 

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ...eager.handle import Handle
-from .watching import is_users
+from .rewriting import is_users
 
 Source: TypeAlias = np.random.BitGenerator | np.random.RandomState | random.Random
 _MOST_OBJECTS = 100_000
@@ -31,7 +31,8 @@ def _reached_by(function: FunctionType) -> Iterator[object]:
 def _generators(roots: Iterable[object]) -> list[Source]:
     """Those that these objects hold, or that their functions name."""
     found: list[Source] = []
-    pending, seen = list(roots), set()
+    pending = list(roots)
+    seen: set[int] = set()
     for item in pending:
         kind = type(item)
         if (

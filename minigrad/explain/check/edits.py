@@ -5,13 +5,15 @@ import os
 import re
 from collections.abc import Iterator
 from enum import IntEnum
+from itertools import combinations
 from types import FunctionType
 from typing import NamedTuple
 
 import numpy as np
 
 from ...core.op import Shape, Value
-from .watching import OWN, Event, as_numbers, evaluated, is_a_read, is_users, reads_in
+from .rewriting import is_users
+from .watching import OWN, Event, as_numbers, evaluated, is_a_read, reads_in
 
 _SWAPS: dict[type, str] = {
     ast.Add: "- *",
@@ -74,6 +76,7 @@ class Editor:
     def __init__(self, event: Event, lengths: set[int]) -> None:
         self.scope, self.lengths = event.scope, sorted(lengths)
         self.shape = None if event.value is None else event.value.shape
+        self.is_a_header = event.statement.is_a_header
         self.text = event.statement.text.encode()
         parsed = ast.parse(self.text).body[0]
         assert isinstance(parsed, ast.Assign | ast.AugAssign | ast.Expr)
@@ -132,9 +135,16 @@ class Editor:
     def edits(self) -> list[Edit]:
         """The smallest first."""
         target = getattr(self.statement, "target", None) or getattr(self.statement, "targets", [None])[0]
-        is_on_entries = isinstance(target, ast.Subscript) and type(evaluated(target.value, self.scope)) is np.ndarray
-        parts = [*_parts_of(self.value), *(_parts_of(target.slice) if is_on_entries else ())]  # type: ignore[union-attr]
-        found = [*self._transposes(), *self._assignments(target), *self._insertions()]
+        parts = list(_parts_of(self.value))
+        if isinstance(target, ast.Subscript) and type(evaluated(target.value, self.scope)) is np.ndarray:
+            parts += _parts_of(target.slice)
+        if self.is_a_header:
+            found = [self._at(self.value, Size.REPLACEMENT, f"reversed({self._source(self.value)})")]
+        elif isinstance(target, ast.Tuple):
+            found = list(self._unpackings(target))
+        else:
+            found = [*self._assignments(target), *self._insertions()]
+        found = [*self._transposes(), *found]
         for node in parts:
             found += [self._at(node, Size.REMOVAL, part) for part in self._removals(node)]
             found += [self._at(node, Size.REPLACEMENT, part) for part in self._replacements(node)]
@@ -145,8 +155,16 @@ class Editor:
             if len(_shape_of(evaluated(read, self.scope)) or ()) > 1:
                 yield self._at(read, Size.REPLACEMENT, f"{self._source(read)}.T")
 
+    def _unpackings(self, target: ast.Tuple) -> Iterator[Edit]:
+        """Two of its names change places."""
+        for i, j in combinations(range(len(target.elts)), 2):
+            names = list(map(self._source, target.elts))
+            names[i], names[j] = names[j], names[i]
+            text = f"{', '.join(names)} = {self._source(self.value)}"
+            yield Edit(Size.REPLACEMENT, text, text, "", is_whole=True)
+
     def _assignments(self, target: ast.expr | None) -> Iterator[Edit]:
-        if target is None or isinstance(target, ast.Tuple):
+        if target is None:
             return
         left, right = self._source(target), self._source(self.value)
         yield Edit(Size.REPLACEMENT, f"{left} = {right}", f"{left} = {OWN}({right})", "", is_whole=True)
@@ -202,20 +220,13 @@ class Editor:
             yield from self.scalars
         elif isinstance(node, ast.Constant) and type(node.value) is bool:
             yield str(not node.value)
+        elif isinstance(node, ast.Subscript) and isinstance(node.value, ast.Attribute) and node.value.attr == "shape":
+            yield f"{self._source(node.value.value)}.size"
         elif isinstance(node, ast.Name) and type(self.scope.get(node.id)) is int:
             yield from (f"{node.id} - 1", f"{node.id} + 1")
         if node in self.reads and (shape := _shape_of(evaluated(node, self.scope))) is not None:
             own = self._source(node)
-            others = [
-                text
-                for text, other in self.variables.items()
-                if other == shape
-                or self.shape is None
-                or other
-                and shape
-                and len(other) == len(shape)
-                and set(other) & set(shape)
-            ]
+            others = [text for text, other in self.variables.items() if self.shape is None or _are_alike(other, shape)]
             yield from sorted(others, key=lambda text: (self.variables[text] != shape, -_likeness(text, own)))
 
     def _other_calls(self, node: ast.Call) -> Iterator[str]:
@@ -226,6 +237,8 @@ class Editor:
         yield from (self._call(node, owner + dot + other) for other in others if other != name)
         for i in range(len(node.args) - 1):
             yield self._call(node, args=[*node.args[:i], node.args[i + 1], node.args[i], *node.args[i + 2 :]])
+        if name == "len":
+            yield from (f"{self._source(node)} - 1", f"{self._source(node)} + 1", f"{self._source(node.args[0])}.size")
         if name in ("sum", "mean"):
             yield from (
                 self._call(node, more=more)
@@ -294,6 +307,10 @@ def _shape_of(x: Value) -> Shape | None:
 
 def _fits(shape: Shape, result: Shape | None) -> bool:
     return result is None or len(shape) <= len(result) and all(n in (1, m) for n, m in zip(shape[::-1], result[::-1]))
+
+
+def _are_alike(a: Shape, b: Shape) -> bool:
+    return a == b or len(a) == len(b) and not set(a).isdisjoint(b)
 
 
 def _likeness(text: str, other: str) -> int:

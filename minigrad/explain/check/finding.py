@@ -35,14 +35,17 @@ def _place(statement: Statement) -> str:
 
 
 def _shown(statement: Statement, text: str) -> str:
-    return f"return {text}" if isinstance(statement.source.parents[statement.node], ast.Return) else text
+    parent = statement.source.parents[statement.node]
+    if isinstance(parent, ast.For) and statement.is_a_header:
+        return f"for {ast.get_source_segment(statement.source.text, parent.target)} in {text}:"
+    return f"return {text}" if isinstance(parent, ast.Return) else text
 
 
 def _name(event: Event | None) -> str | None:
     """A value that a helper returns has the name that its caller gives it."""
     while event is not None and event.name is None:
         event = event.caller
-    return event and event.name
+    return None if event is None else event.name
 
 
 def finding_for(blame: Blame, wrong: list[str], error: Exception | None, chain_rule: Callable[[Node], str]) -> Finding:
@@ -56,9 +59,13 @@ def finding_for(blame: Blame, wrong: list[str], error: Exception | None, chain_r
 
     wrong = [text for text in wrong if text in repair.mended] if repair else wrong
     statement, name = event.statement, _name(event) or (wrong[0] if len(wrong) == 1 else None)
-    place, subject = _place(statement), name or "this"
+    place, subject = _place(statement), name or "this line"
     if error is not None:
         verdict = f"analytic raises {type(error).__name__} because of {subject}."
+    elif statement.is_a_header:
+        name, verdict = None, "This loop has the wrong rounds, or has them in the wrong order."
+    elif name is None or isinstance(statement.target, ast.Tuple):
+        verdict = "This is the first line that is not right."
     elif blame.is_a_gradient:
         verdict = f"{subject} is a gradient, but not the one that the lines after it need."
     elif blame.right:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...core.node import Node
 from ...core.op import Function, Value
+from ...eager.sites import location
 from .arguments import aligned, default_argnums, left_over, per_argument, plain, with_named
 from .blame import Search
 from .comparison import Comparison, Intermediate, tolerance_for
@@ -55,11 +56,14 @@ class _Checker:
         if result is None:
             return {}
         paired = per_argument(self.f, self.args, result, self.positions)
+        if not paired:
+            raise ValueError("analytic gave no gradient")
         return paired if self.positions else with_named(self.f, self.args, result, paired)
 
     def _by_array(self, result: Value) -> list[Value]:
         """The gradient for each array of the problem, or None."""
-        given, found = self._paired(result), []
+        given = self._paired(result)
+        found: list[Value] = []
         for i, size in zip(self.problem.argnums, self.problem.sizes):
             found += aligned(self.args[i], given[i]) if i in given else [None] * size
         return found
@@ -109,27 +113,46 @@ class _Checker:
                 np.array_equal(again[k][0], first[k][0], equal_nan=True) for k in first
             )
             blame = search.blame() if is_same and bool(search.crashed) == bool(self.error) else None
-        return blame and finding_for(blame, search.wrong, self.error, self._chain_rule)
+        return None if blame is None else finding_for(blame, search.wrong, self.error, self._chain_rule)
 
     def _chain_rule(self, node: Node) -> str:
-        found = self.problem.formula(node)
+        """Nothing for a value in a loop, where one round's rule need not be the line's."""
+        found = None if node in self.problem.naming.turns else self.problem.formula(node)
         return found.steps[-1].split(" = ")[1] if found and found.simplified else ""
+
+    def _compared(self, autograd: list[Value]) -> list[Comparison]:
+        pairs = zip(autograd, self._by_array(self.result))
+        return [Comparison(self.problem, k, *pair) for k, pair in enumerate(pairs)]
+
+    def _remarks(self, dead: Node | None) -> list[str]:
+        remarks = [self.problem.remark]
+        if omitted := [self.caller.labels[i] for i in self.caller.argnums if self.given and i not in self.given]:
+            remarks.append(f"Not checked, since analytic gave no gradient for it: {', '.join(omitted)}.")
+        if dead is not None:
+            where = f" ({location(dead.site)})" if dead.site else ""
+            remarks.append(
+                f"One step{where} gives only zeros here, so what comes before it is not tested. Try another point."
+            )
+        if self.is_random:
+            remarks.append("Random draws were held fixed: each call, of analytic too, began from the same state.")
+        return remarks
 
     def report(self) -> Report:
         try:
-            pairs = zip(self.autograd, self._by_array(self.result))
-            self.comparisons = [Comparison(self.problem, k, *pair) for k, pair in enumerate(pairs)]
+            self.comparisons = self._compared(self.autograd)
+            if not self.problem.takes_tensors and self.problem.traced and not all(c.trusted for c in self.comparisons):
+                self.problem.traced, self.problem.graph = False, []  # The rewritten function is another function.
+                self.comparisons = self._compared([None] * len(self.autograd))
         except Unsteady:
             return Report([], failure=_UNSTEADY)
         self.extras, unchecked = self._intermediates(self.result)
-        finding = self._finding()
+        dead = self.problem.dead_step()
+        finding = None if dead else self._finding()
         if self.error is not None and (finding is None or finding.line is None):
             raise self.error
         has_line = finding is not None and finding.line is not None
         checks = [comparison.check(shows_formula=not has_line) for comparison in self.comparisons]
-        remarks = [self.problem.remark]
-        if self.is_random:
-            remarks.append("Random draws were held fixed: each call, of analytic too, began from the same state.")
+        remarks = self._remarks(dead)
         failure = f"analytic raised {type(self.error).__name__}: {self.error}" if self.error else ""
         return Report(checks + [extra.check() for extra in self.extras], remarks, finding, unchecked, failure)
 

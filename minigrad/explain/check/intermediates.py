@@ -132,8 +132,8 @@ class Intermediates:
         naming = self.naming
         texts = {naming.given[node].text} if node in naming.given else set()
         own = naming.texts.get(node)
-        if own is not None and node not in naming.turns:
-            texts |= {own, with_number(own, naming.layers.get(node, "0"))}
+        if own is not None:
+            texts |= {own} if node in naming.turns else {own, with_number(own, naming.layers.get(node, "0"))}
         return texts
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ...core.backward import apply_rule
 from ...core.node import Node, leaf
 from ...core.op import Function, Value
 from ...eager.ancestry import ancestors
@@ -19,10 +20,11 @@ from ...transforms import gradients
 from ...transforms.trees import flatten, paths
 from ..formula import Formula, derive
 from ..names.naming import Naming
-from ..names.variables import Scope
+from ..names.scope import Scope
 from .arguments import labels_of, plain, tree_of
 from .differences import Slopes, measure
 from .draws import Draws
+from .rewriting import Traceable, rewritten
 
 
 def _is_parameter(x: Value) -> bool:
@@ -45,9 +47,9 @@ class Problem:
         self.arrays = [np.array(plain(x), float) for x in self.given]
         self.labels = labels_of(f, len(args))
         self.names = [path for i in argnums for path in paths(tree_of(args[i]), self.labels[i], lists_of_numbers=True)]
-        self.traced, self.remark = True, ""
+        self.traced, self.takes_tensors, self._cause = True, True, ""
         self.graph: list[Node] = []
-        self.precision: np.dtype[np.floating] = np.dtype(float)
+        self.precision: np.dtype[np.floating] = np.dtype(np.float64)
 
     @contextmanager
     def _at(self, leaves: list[Value]) -> Iterator[list[Value]]:
@@ -80,10 +82,18 @@ class Problem:
             raise ValueError("the function must return the loss alone; pass `lambda *args: f(*args)[0]`")
         out = as_array(out)
         if out.dtype == np.float32:
-            self.precision = out.dtype
+            self.precision = np.dtype(np.float32)
         if out.size == 1 or self.summed:
             return out.sum() if out.ndim else out
         return (out * np.random.default_rng(0).uniform(0.5, 1.5, out.shape)).sum()
+
+    def _trace(self) -> Exception | None:
+        try:
+            with recording(True), taking_gradients(self.input_nodes):
+                self.root = self.loss(self.inputs)
+        except (TypeError, ValueError, AttributeError, RuntimeError) as error:
+            return error
+        return None if isinstance(self.root, Tensor) else TypeError("it returned a plain number")
 
     def differentiate(self) -> list[Value]:
         self.inputs = [
@@ -91,16 +101,14 @@ class Problem:
             for x, given in zip(self.arrays, self.given)
         ]
         self.input_nodes = [node_of(x) for x in self.inputs]
-        try:
-            with recording(True), taking_gradients(self.input_nodes):
-                self.root = self.loss(self.inputs)
-            if not isinstance(self.root, Tensor):
-                raise TypeError("it returned a plain number")
-        except (TypeError, ValueError, AttributeError, RuntimeError) as error:
-            self.loss([x.copy()[()] for x in self.arrays])  # If it fails on arrays too, that is the error to see.
-            self.traced = False
-            self.remark = f"The function cannot be traced ({str(error).split('. ')[0]}), so there is no autograd."
-            return [None] * len(self.arrays)
+        if (error := self._trace()) is not None:
+            self.takes_tensors = False
+            # If it fails on arrays too, that is the error to see.
+            with rewritten(lambda: self.loss([x.copy()[()] for x in self.arrays]), Traceable):
+                self.traced = self.summed and self._trace() is None
+            self._cause = str(error).split(". ")[0].removesuffix(" t")
+            if not self.traced:
+                return [None] * len(self.arrays)
         self.graph = ancestors([node_of(self.root)])
         if any(node.requires_grad and node.value.dtype == np.float32 for node in self.graph):
             self.precision = np.dtype(np.float32)
@@ -109,13 +117,30 @@ class Problem:
         return list(gradients(self.root, self.inputs))
 
     @property
+    def remark(self) -> str:
+        return "" if self.traced else f"The function cannot be traced ({self._cause}), so there is no autograd."
+
+    def dead_step(self) -> Node | None:
+        """An entrywise function, such as a ReLU, that lets no gradient through at any entry."""
+        for node in self.graph:
+            is_entrywise = node.op.kind == "elementwise" and node.requires_grad and node.value.size > 1
+            if is_entrywise and not node.value.any():
+                paths = [i for i, parent in enumerate(node.parents) if parent and parent.requires_grad]
+                with np.errstate(all="ignore"):
+                    if not any(
+                        np.any(apply_rule(node, i, np.ones_like(node.value))) for i in paths if node.op.rules[i]
+                    ):
+                        return node
+        return None
+
+    @property
     def is_unreached(self) -> bool:
         """Whether the traced function never touched the arguments that it is to be checked for."""
         return self.traced and set(self.input_nodes).isdisjoint(self.graph)
 
     def slopes(self, k: int) -> Slopes:
         # Tensors get the stable forms, which plain arrays would not.
-        prepare = Tensor if self.traced else lambda x: np.array(x)[()]
+        prepare = Tensor if self.takes_tensors else lambda x: np.array(x)[()]
         frozen = [Tensor(x).data for x in self.arrays]
 
         def along(x: Value) -> float:

@@ -28,7 +28,7 @@ class Repair:
     meant: Node | None = None  # The value whose gradient was put in its place.
     mended: tuple[str, ...] = ()
     score: int = 0
-    first_value: Array | None = None  # What the statement gives in its first run.
+    first_value: Value = None  # What the statement gives in its first run.
 
 
 Trial = tuple[Repair, Callable[[], Replacement]]
@@ -53,12 +53,12 @@ class Repairs:
             return ()
         return tuple(name for name in right if not self.outputs or name not in had_to_be)
 
-    def best(self, runs: list[Event], first_wrong: Event) -> Repair | None:
+    def best(self, runs: list[Event], first_wrong: Event, largest: Size) -> Repair | None:
         """The smallest change to the statement of these runs that mends the most."""
         statement = first_wrong.statement
         best: Trial | None = None
         for repair, make in [*self._edits(first_wrong), *self._true_values(runs, first_wrong)]:
-            if time.monotonic() > self.deadline or best and self.mends_all(best[0].mended):
+            if repair.size > largest or time.monotonic() > self.deadline or best and self.mends_all(best[0].mended):
                 break
             mended = self._mended_by(statement, make())
             if len(mended) > (len(best[0].mended) if best else 0):

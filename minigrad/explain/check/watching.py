@@ -1,39 +1,31 @@
 """Watching the user's `analytic` run, statement by statement, and running it again with one statement changed.
 
 For as long as the checker looks for a fault, each function that `analytic` calls runs a copy of its own code in which
-every assignment and every returned value goes through a `Hook`.
+every assignment, returned value and loop's header goes through a `Hook`.
 """
 
 import ast
-import copy
-import gc
 import io
-import os
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, redirect_stdout
 from dataclasses import dataclass, field
-from functools import lru_cache
-from types import CodeType, FrameType, FunctionType
+from functools import lru_cache, partial
+from types import CodeType, FrameType
 
 import numpy as np
 
 from ...core.op import Array, Value
 from ...eager.handle import Handle
 from ...eager.interpreter import node_of
-from ...eager.sites import is_ours
-from ..names.source import Source, source_of, target_of, word_in
+from ..names.arrays import fingerprint
+from ..names.source import Source, target_of, word_in
+from .rewriting import Rewriter, rewritten
 
-_LIBRARIES = tuple(sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib", "platlib"))
 _MOST_BYTES = 1 << 28  # Of the values of one run.
 _CONTAINERS = (ast.Tuple, ast.List, ast.Dict, ast.ListComp, ast.DictComp, ast.GeneratorExp)
 OWN, FORCED = "_minigrad_own", "_minigrad_forced"
 Replacement = Callable[[dict[str, Value]], Value]  # From the variables at hand to a statement's value.
-
-
-def is_users(code: CodeType) -> bool:
-    return not is_ours(code) and not code.co_filename.startswith((*_LIBRARIES, "<frozen"))
 
 
 class Unwatchable(Exception):
@@ -42,7 +34,7 @@ class Unwatchable(Exception):
 
 @dataclass(eq=False)
 class Statement:
-    """An assignment, or else an expression that is returned or put in a container."""
+    """An assignment, or else an expression that is returned, put in a container or looped over."""
 
     node: ast.Assign | ast.AugAssign | ast.expr
     source: Source
@@ -64,6 +56,11 @@ class Statement:
         return is_one_line and ast.get_source_segment(self.source.text, self.node) or ast.unparse(self.node)
 
     @property
+    def is_a_header(self) -> bool:
+        """Whether it is what a `for` runs over."""
+        return isinstance(self.source.parents[self.node], ast.For) and isinstance(self.node, ast.expr)
+
+    @property
     def is_a_copy(self) -> bool:
         """Whether it only hands a value on."""
         return not isinstance(self.node, ast.AugAssign) and is_a_read(self.value)
@@ -77,8 +74,8 @@ class Event:
     scope: dict[str, Value]
     inputs: list["Event | Array"] = field(default_factory=list)
     reads: dict[str, "Event | Array"] = field(default_factory=dict)  # Those inputs that it names.
-    value: Array | None = None
-    before: Array | None = None  # What its target held.
+    value: Value = None  # An array, if it is a number or has numbers.
+    before: Value = None  # What its target held.
     name: str | None = None
     caller: "Event | None" = None
 
@@ -113,10 +110,6 @@ def evaluated(node: ast.expr, scope: dict[str, Value]) -> Value:
         return None
 
 
-def _fingerprint(x: Array) -> object:
-    return x.shape, hash(x.tobytes())
-
-
 class Hook:
     """The changed code calls `before`, then `instead` if that says so or else its own statement, and then `after`."""
 
@@ -144,21 +137,17 @@ def _scope_of(frame: FrameType) -> dict[str, Value]:
     return {**frame.f_globals, **frame.f_locals}
 
 
-class _Hooked(ast.NodeTransformer):
-    """It changes a copy of the tree. A hook is a string at first, since a tree cannot hold an object."""
-
+class _Hooked(Rewriter):
     def __init__(self, watch: "Watch", source: Source, filename: str) -> None:
-        self.watch, self.source, self.filename = watch, source, filename
-        self.tree = copy.deepcopy(source.tree)
-        self.originals = dict(zip(ast.walk(self.tree), ast.walk(source.tree)))
-        self.hooks: dict[str, Hook] = {}
+        super().__init__(source, filename)
+        self.watch, self.originals = watch, dict(zip(ast.walk(self.tree), ast.walk(source.tree)))
 
     def _hook_for(self, node: ast.AST) -> Callable[..., ast.expr]:
         original = self.originals[node]
         assert isinstance(original, ast.Assign | ast.AugAssign | ast.expr)
-        label = f"minigrad's hook {len(self.hooks)}"
-        self.hooks[label] = Hook(self.watch, Statement(original, self.source, self.filename))
-        return lambda method, *args: ast.Call(ast.Attribute(ast.Constant(label), method, ast.Load()), list(args), [])
+        statement = Statement(original, self.source, self.filename)
+        self.watch.hooks[statement] = Hook(self.watch, statement)
+        return partial(self.call, self.watch.hooks[statement])
 
     def _watched(self, node: ast.expr) -> ast.expr:
         if isinstance(node, ast.Tuple | ast.List):
@@ -204,27 +193,11 @@ class _Hooked(ast.NodeTransformer):
             call.args[-1] = self._watched(call.args[-1])
         return node
 
-    def codes(self) -> list[CodeType]:
-        """Those of all the functions in the source, with their hooks."""
-        tree = ast.fix_missing_locations(self.visit(self.tree))
-        found = []
-
-        def with_hooks(code: CodeType) -> CodeType:
-            constants = [with_hooks(x) if isinstance(x, CodeType) else self.hooks.get(x, x) for x in code.co_consts]
-            found.append(code.replace(co_consts=tuple(constants)))
-            return found[-1]
-
-        with_hooks(compile(tree, self.filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True))
-        return found
-
-
-def _is_copy_of(new: CodeType, old: CodeType) -> bool:
-    def place(code: CodeType) -> object:
-        return code.co_qualname, code.co_firstlineno, code.co_freevars, code.co_varnames
-
-    # Two lambdas may share a line.
-    spans = {span for span in old.co_positions() if span[2] != span[3]}
-    return place(new) == place(old) and (old.co_name != "<lambda>" or spans <= set(new.co_positions()))
+    def visit_For(self, node: ast.For) -> ast.AST:
+        header, node.iter = node.iter, ast.Constant(None)
+        self.generic_visit(node)
+        node.iter = self._watched(header)
+        return node
 
 
 class Watch:
@@ -239,34 +212,8 @@ class Watch:
         self._makers: dict[object, Event] = {}
         self._steps, self._most_steps, self._bytes = 0, float("inf"), 0
 
-    def _functions(self) -> list[FunctionType]:
-        codes: set[CodeType] = set()
-        earlier = sys.getprofile()
-        sys.setprofile(lambda frame, event, arg: codes.add(frame.f_code))
-        try:
-            self.run()
-        finally:
-            sys.setprofile(earlier)
-        codes = {code for code in codes if is_users(code)}
-        return [f for f in gc.get_referrers(*codes) if type(f) is FunctionType and f.__code__ in codes] if codes else []
-
-    @contextmanager
-    def installed(self) -> Iterator[None]:
-        copies: dict[Source, list[CodeType]] = {}
-        originals = {}
-        try:
-            for function in self._functions():
-                code, source = function.__code__, source_of(function.__code__)
-                if source is not None and source not in copies:
-                    hooked = _Hooked(self, source, code.co_filename)
-                    copies[source] = hooked.codes()
-                    self.hooks |= {hook.statement: hook for hook in hooked.hooks.values()}
-                for new in [new for new in copies[source] if _is_copy_of(new, code)][:1] if source else ():
-                    originals[function], function.__code__ = code, new
-            yield
-        finally:
-            for function, code in originals.items():
-                function.__code__ = code
+    def installed(self) -> AbstractContextManager[None]:
+        return rewritten(self.run, partial(_Hooked, self))
 
     def run(self, record: bool = False, changed: Statement | None = None, by: Replacement | None = None) -> Value:
         """What `analytic` returns, or the error that it raises."""
@@ -287,12 +234,13 @@ class Watch:
             self._most_steps = 100 * self._steps + 1000
         return result
 
-    def statements_of(self, run: Callable[[], Value]) -> set[Statement]:
-        """Those that another call goes through as well."""
-        own, self._run = self._run, run
-        self.run(record=True)
+    def statements_of(self, loss: Callable[[], Value]) -> set[Statement]:
+        """Those that the loss goes through as well, until it has its value."""
+        own, self._run = self._run, loss
+        value = as_numbers(self.run(record=True))
         self._run, self._most_steps = own, float("inf")
-        return {event.statement for event in self.events}
+        ends = (i for i, event in enumerate(self.events, 1) if value is not None and np.array_equal(event.value, value))
+        return {event.statement for event in self.events[: next(ends, None)]}
 
     def count_step(self) -> None:
         self._steps += 1
@@ -302,9 +250,9 @@ class Watch:
     def begin(self, statement: Statement, scope: dict[str, Value]) -> None:
         event = Event(statement, scope, caller=self.open[-1] if self.open else None)
         for read in reads_in(statement.node, scope):
-            value = as_numbers(evaluated(read, scope))
-            if value is not None:
-                event.inputs.append(self._makers.get(_fingerprint(value), value))
+            found = evaluated(read, scope)
+            if (value := as_numbers(found)) is not None:
+                event.inputs.append(self.maker_of(found) or value)
                 event.reads[ast.unparse(read)] = event.inputs[-1]
         event.name = _name_of(statement, statement.target and whole_target(statement.target, scope), scope)
         if statement.target is not None:
@@ -316,18 +264,22 @@ class Watch:
             self.open.pop()
         event = self.open.pop()
         target = statement.target and whole_target(statement.target, scope)
-        event.value = as_numbers(evaluated(target, scope) if target else value)
+        found = evaluated(target, scope) if target else value
+        event.value = as_numbers(found)
         if event.value is not None:
             self._bytes += event.value.nbytes
             if self._bytes > _MOST_BYTES:
                 raise Unwatchable
-            self._makers[_fingerprint(event.value)] = event
+            self._makers[fingerprint(event.value)] = self._makers[id(found), fingerprint(event.value)] = event
             if event.caller and isinstance(statement.node, ast.expr):
                 event.caller.inputs.append(event)
         self.events.append(event)
 
-    def maker_of(self, value: Array) -> Event | None:
-        return self._makers.get(_fingerprint(np.asarray(value, float)))
+    def maker_of(self, value: Value) -> Event | None:
+        """The latest event that made this very array, or else an equal one."""
+        numbers = as_numbers(value)
+        key = None if numbers is None else fingerprint(numbers)
+        return self._makers.get((id(value), key)) or self._makers.get(key)
 
 
 def whole_target(target: ast.expr, scope: dict[str, Value]) -> ast.expr:

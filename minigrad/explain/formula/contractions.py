@@ -11,8 +11,9 @@ from ...ops.linalg import inv, solved
 from ...ops.reductions import summed
 from ...ops.shapes import permuted
 from ..notation import DIAG, EINSUM, PAD, TRACE, is_a, ndim_of, step
-from .algebra import DELTA, Algebra, connected
+from .algebra import Algebra, connected
 from .axes import Layout, converted, matrix_product, shape_for
+from .bases import DELTA
 from .lowering import Lowering
 from .polynomial import Entry, Factor, Index, Pick, Polynomial, as_product, indexes_in, product
 

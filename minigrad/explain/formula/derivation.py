@@ -15,7 +15,9 @@ from ...eager.sites import location
 from ...ops.arithmetic import add, multiply, negative, subtract
 from ...ops.products import matmul
 from ..names.name import Letters, Name
-from .algebra import Algebra, TooTangled, axes_of
+from .algebra import Algebra
+from .arrays import TooTangled
+from .bases import axes_of
 from .forward import ACTIVATIONS, Forward
 from .lowering import Lowering, NotEntrywise
 from .polynomial import ONE, ZERO, Index, Pick, Polynomial, Position, Round, product, total
@@ -65,20 +67,15 @@ class Derivation:
         self.lowering = Lowering(self.algebra)
         self.simplifier = Simplifier(self.algebra, self.lowering.inverted_one_by_one)
         self.forward = Forward(program, self.lowering, self.simplifier, invents_names)
-        self.counter = (
-            Name(
-                self.algebra.letters.fresh(
-                    *[loop.counter for loop in program.naming.loops[:1] if loop.counter], "t", "k"
-                )
-            )
-            if program.rounds
-            else Name("t")
-        )
+        typed = [loop.counter for loop in program.naming.loops[:1] if loop.counter]
+        self.algebra.letters.taken -= set(typed) - {name.text for name in program.names.values()}
+        self.counter = Name(self.algebra.letters.fresh(*typed, "t", "k") if program.rounds else "t")
         self.lines: list[tuple[Line, int | None]] = []
         self.rows: tuple[Index, ...] = ()
         self._cuts: set[Node] = set()
         self._latest: tuple[Node | None, Gradient] = None, Gradient()
         self._gradients: dict[Name, Name] = {}
+        self._jacobians: dict[tuple[Node, int], Name] = {}
         self._settled: dict[object, tuple[Gradient, Line | None]] = {}
 
     def run(self, seed: Name | None, is_jacobian: bool) -> None:
@@ -101,13 +98,14 @@ class Derivation:
         self._settle(target, found.get(target, Gradient()))
 
     def _apply_rule(self, node: Node, i: int, g: Gradient) -> Gradient | None:
-        if node.op.rules[i] is None:
+        parent = node.parents[i]
+        if node.op.rules[i] is None or parent is None:
             return None
         if self._latest[0] is not node:
             self._latest = node, self._settle(node, g)
         g = self._latest[1]
         chained, closed = (self._pull(node, i, form) for form in (g.chained, g.closed))
-        now, then = self.program.rounds.get(node), self.program.rounds.get(node.parents[i])  # type: ignore[arg-type]
+        now, then = self.program.rounds.get(node), self.program.rounds.get(parent)
         if now is not None and then is None:
             return Gradient(by_round=[(now, chained, closed)])
         if then is None:
@@ -129,17 +127,13 @@ class Derivation:
             raise TooTangled
         units = np.eye(node.value.size).reshape(-1, *node.shape)
         value = np.reshape([apply_rule(node, i, unit) for unit in units], node.shape + shape).squeeze()
-        if (node, i) not in self._gradients:
-            name = self.algebra.letters.invent("J", value.shape, value)
+        if (node, i) not in self._jacobians:
+            name = self._jacobians[node, i] = self.algebra.letters.invent("J", value.shape, value)
             name.note = f"the Jacobian of one step{f' ({location(node.site)})' if node.site else ''}"
-            self._gradients[node, i] = name  # type: ignore[index]
+        jacobian = self.algebra.symbol(self._jacobians[node, i], is_plain=True)
         summed = [Index(_FIRST_ROW - 10 + k, index.length) for k, index in enumerate(axes_of(node.shape))]
-        entry = self.algebra.entry(
-            self.algebra.symbol(self._gradients[node, i], is_plain=True), (*summed, *axes_of(shape))
-        )  # type: ignore[index]
-        return self.algebra.contract(
-            self.algebra.substituted(g, dict(zip(axes_of(node.shape), summed))) * entry, summed
-        )
+        incoming = self.algebra.substituted(g, dict(zip(axes_of(node.shape), summed)))
+        return self.algebra.contract(incoming * self.algebra.entry(jacobian, (*summed, *axes_of(shape))), summed)
 
     def _in_round(self, p: Polynomial, now: int) -> Polynomial:
         """In round 4, what was h[4] is h[t]."""
@@ -157,10 +151,8 @@ class Derivation:
 
     def _settle(self, node: Node, g: Gradient) -> Gradient:
         """Simplify a node's whole gradient, and give it a line if it is to have one."""
-        chained = (
-            g.chained + self._over_rounds([(now, part) for now, part, _ in g.by_round]) if g.by_round else g.chained
-        )
-        closed = g.closed + self._over_rounds([(now, part) for now, _, part in g.by_round]) if g.by_round else g.closed
+        chained = g.chained + self._over_rounds([(now, part) for now, part, _ in g.by_round])
+        closed = g.closed + self._over_rounds([(now, part) for now, _, part in g.by_round])
         turn = self.program.turns.get(node)
         key = (turn.loop, turn.place) if turn else node, chained, closed, node in self._cuts
         if key not in self._settled:
@@ -178,20 +170,16 @@ class Derivation:
         is_cut = is_cut or simplifier.cost(closed) > self.longest and self.forward.invents_names
         if not is_cut and not is_named:
             return Gradient(chained, closed), None
-        chained = (
-            closed
-            if is_first and is_cut
-            else simplifier.collected(chained)
-            if is_first
-            else simplifier.shortest(chained)
-        )
+        if is_first and is_cut:
+            chained = closed
+        else:
+            chained = simplifier.collected(chained) if is_first else simplifier.shortest(chained)
         owner = self.forward.name_of(node)
         if owner not in self._gradients:
             rows = tuple(index.length for index in self.rows)
             self._gradients[owner] = owner.gradient(rows)
         name = self._gradients[owner]
-        positions = (*[Pick(Round(0))] * name.is_family, *self.rows, *axes_of(node.shape))
-        symbol = self.algebra.entry(self.algebra.symbol(name), positions)
+        symbol = self.algebra.named(name, rows=self.rows)
         return Gradient(symbol, symbol if is_cut else closed), Line(name, chained, closed, is_cut)
 
 
@@ -218,9 +206,10 @@ def _layers(path: list[Node]) -> list[Node]:
         is_nonlinear = node.op.kind in ("elementwise", "along") and node.op not in (add, subtract, multiply, negative)
         is_activated[node] = not is_product and (is_nonlinear or any(is_activated[p] for p in parents))
         if is_product or node.op is add and any(parent in last for parent in parents):
-            last = {other: None for other in last if other not in parents or is_product and is_activated[other]} | {
-                node: None
-            }
+            for parent in parents:
+                if not (is_product and is_activated[parent]):
+                    last.pop(parent, None)
+            last[node] = None
     return list(last) if path and depth[path[-1]] > 1 else []
 
 

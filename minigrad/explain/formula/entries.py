@@ -12,12 +12,13 @@ from ...ops.copies import identity
 from ...ops.indexing import ARRAY, gather
 from ..names.name import Name
 from ..notation import DIAG, EYE, LOOP_SUM, NONZERO, ONES, RANGE, Text, is_a, ndim_of, step, symbol
-from . import algebra
-from .algebra import ARANGE, DELTA, Array, Call, LoopSum, Symbol, TooTangled, Whole, axes_of
+from . import bases
+from .arrays import TooTangled
 from .axes import Layout, converted, layout_of, shape_for
+from .bases import ARANGE, DELTA, Array, Call, LoopSum, Symbol, Whole, axes_of, table_of
 from .contractions import Writer
 from .lowering import NUMBER
-from .polynomial import Base, Entry, Index, Pick, Position, Round, indexes_in
+from .polynomial import Base, Entry, Index, Pick, Polynomial, Position, Round, indexes_in
 
 _LARGEST_ONE_HOT = 10**8
 
@@ -30,16 +31,16 @@ class Entries:
 
     def write(self, entry: Entry, layout: Layout) -> Value:
         base, positions = entry.base, entry.positions
-        if base is algebra.ONES:
+        if base is bases.ONES:
             shape = shape_for(layout)
             return step(ONES, shape if len(shape) > 1 else shape[0], shape=shape)
         if base is DELTA:
-            return self._delta(*positions, layout=layout)
+            return self._delta(positions[0], positions[1], layout)
         if base is ARANGE:
             return self._position(positions[0], layout)
         if isinstance(base, Call):
             args = [self.algebra.filled(base, positions, arg) for arg in base.args]
-            written = [self.writer.loose(arg, layout) if hasattr(arg, "terms") else arg for arg in args]
+            written = [self.writer.loose(arg, layout) if isinstance(arg, Polynomial) else arg for arg in args]
             return written[0] if base.op in (NUMBER, identity) else step(base.op, *written)
         if isinstance(base, LoopSum):
             body = self.writer.exact(self.algebra.filled(base, positions, base.body), layout)
@@ -67,7 +68,7 @@ class Entries:
             return converted(x, tuple(p if isinstance(p, Index) else None for p in along), layout)
         if len(along) == 2 and along[0] == along[1] and isinstance(along[0], Index):
             return converted(step(DIAG, x, shape=x.shape[:1]), (along[0],), layout)
-        tables = [getattr(position, "table", None) for position in positions]
+        tables = [table_of(position) for position in positions]
         if (
             all(isinstance(table, Whole) and table.op is NONZERO for table in tables)
             and all(along)
@@ -85,7 +86,8 @@ class Entries:
     def _simply_indexed(self, x: Step, along: list[Position | None]) -> tuple[Step, Layout] | None:
         """With slices and numbers, or with slices and one index array."""
         key: list[Value] = []
-        arrays, axes = [], []
+        arrays: list[Value] = []
+        axes: list[Index | None] = []
         for position, length in zip(along, x.shape):
             own = () if position is None else tuple(indexes_in(position))
             axes += own if position else [None]

@@ -106,7 +106,8 @@ def equations_of(derivation: Derivation) -> Equations:
     lines, steps = [], []
     in_round: dict[tuple[Line, int | None], Equation] = {}
     for line, numbers in rounds_of.items():
-        for rounds in [run for _, run in runs_of(numbers)] or [None]:  # type: ignore[list-item]
+        stretches: list[range | None] = [run for _, run in runs_of(numbers)]
+        for rounds in stretches or [None]:
             forms = [written(line.chained, line, rounds, line.is_cut)]
             slack = 4 if any(name.of for name in names_in(forms[0])) else -3
             if line.is_cut or simplifier.cost(line.closed) <= simplifier.cost(line.chained) + slack:
@@ -114,7 +115,7 @@ def equations_of(derivation: Derivation) -> Equations:
             steps.append(Equation(line.name, forms, rounds))
             if line.is_cut:
                 lines.append(Equation(line.name, forms[-1:], rounds))
-                in_round |= {(line, now): lines[-1] for now in rounds or [None]}  # type: ignore[list-item]
+                in_round |= {(line, now): lines[-1] for now in rounds or (None,)}
     schedule = [(in_round[line, now], now) for line, now in derivation.lines if line.is_cut]
     definitions = [
         Equation(name, [arranger.full(meaning, layout_of(name.shape))])

@@ -11,9 +11,10 @@ from ...graph.tracing import trace_rule
 from ...ops import activations, discrete, elementary, indexing, reductions, selection
 from ...ops.arithmetic import add, divide, power, subtract
 from ...ops.copies import astype, detach
+from ..names.arrays import description_of, is_obvious
 from ..names.name import COUNTER, Member, Name
-from ..names.naming import description_of, is_obvious
-from .algebra import ARANGE, Array, Call, TooTangled, Whole, axes_of, has_round
+from .arrays import TooTangled, hashable
+from .bases import ARANGE, Array, Call, Whole, axes_of, has_round
 from .keys import Mask, Number
 from .lowering import Lowering
 from .polynomial import Base, Entry, Factor, Pick, Polynomial, Round, of_factor, outline
@@ -42,7 +43,6 @@ class Forward:
         self.values: dict[Node, Array] = {}
         self.definitions: dict[Name, Polynomial] = {}  # Of the names that we chose.
         self.wanted: dict[Node, str] = {}  # The nodes that need a name, with the letter for it.
-        self._names: dict[Node, Name] = {}
         self._named: dict[Array, Array] = {}
         self._calls: dict[Base, tuple[Entry, Polynomial]] = {}  # Those that have a name, under any indexes.
         self._applied: dict[object, Array] = {}
@@ -80,9 +80,9 @@ class Forward:
     def _member(self, member: Member, now: int | None) -> Polynomial:
         if member.family is COUNTER and now is None:
             return self.lowering.number(member.round)
-        position = Pick(Round(member.round, True) if now is None else Round(member.round - now))
+        position = Round(member.round, True) if now is None else Round(member.round - now)
         if member.family is COUNTER:
-            return self.algebra.entry(ARANGE, (position,))
+            return self.algebra.entry(ARANGE, (Pick(position),))
         return self.algebra.named(member.family, position)
 
     def seen_from(self, user: Node, node: Node) -> Array:
@@ -123,7 +123,7 @@ class Forward:
                 else x
                 for i, (x, value) in enumerate(zip(args, node.args))
             ]
-        key = node.op, _hashable(args), node.shape
+        key = node.op, hashable(args), node.shape
         if key not in self._applied:
             self._applied[key] = self.lowering.apply(node.op, args, node.shape)
         found = self._applied[key]
@@ -146,6 +146,8 @@ class Forward:
             if name is None and (node.requires_grad or not is_obvious(node.value)):
                 name = self.name_of(node)
             return Array(self.algebra.named(name), node.shape) if name else self.lowering.array(node.value)
+        if node.serial > program.last_typed and (plain := self._without_ties(node, self.values)) is not None:
+            return plain
         meaning = self._apply(node, self.operands(node))
         if node.op in (add, subtract):
             self.lowering.typed.add(outline(meaning.entry))
@@ -181,7 +183,7 @@ class Forward:
 
     def _define(self, name: Name, meaning: Array, node: Node | None = None) -> Array:
         symbol = self.algebra.symbol(name)
-        named = Array(self.algebra.named(name, *[Pick(Round(0))] * name.is_family), meaning.shape)
+        named = Array(self.algebra.named(name), meaning.shape)
         if name not in self._changing and symbol.meaning is None:
             symbol.meaning = meaning.entry
             if meaning.entry.indexes or self.simplifier.cost(meaning.entry) > 1:
@@ -207,7 +209,7 @@ class Forward:
     def pull(self, node: Node, i: int, g: Polynomial) -> Polynomial:
         """What `node` sends back to its argument `i`, given that its own gradient is `g`."""
         args = self.operands(node)
-        key = node.op, i, _hashable(args), self.values[node]
+        key = node.op, i, hashable(args), self.values[node]
         if key not in self._rules:
             stand_in = leaf(np.ones_like(node.value)[()], requires_grad=True)
             self.algebra.check_time()
@@ -238,7 +240,7 @@ class Forward:
         passed = {id(arg): operand for arg, operand in zip(owner.args, operands)}
         args = [known[parent] if parent else passed.get(id(arg), arg) for arg, parent in zip(node.args, node.parents)]
         if owner.op is reductions.averaged and node.op is divide:
-            args[1] = Array(self.lowering.count(args[1]), ())
+            args[1] = Array(self.lowering.count(node.args[1]), ())
         found = self._apply(node, args)
         return found if varies else self._named.get(found) or self._abbreviated(found, node)
 
@@ -275,16 +277,3 @@ class Forward:
                     if named is not None:
                         return Array(named.entry.scaled(coefficient) + self.lowering.number(shift), found.shape)
         return found
-
-
-def _hashable(args: list[Value] | tuple[Value, ...]) -> tuple[object, ...]:
-    return tuple(
-        arg
-        if isinstance(arg, Array | Mask | Number)
-        else _hashable(arg)
-        if type(arg) is tuple
-        else id(arg)
-        if type(arg) is np.ndarray
-        else repr(arg)
-        for arg in args
-    )

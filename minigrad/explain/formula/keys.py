@@ -8,7 +8,9 @@ import numpy as np
 from ...core.op import Shape, Value
 from ...ops.copies import identity
 from ...ops.indexing import ARRAY, Key
-from .algebra import ARANGE, NONZERO, Algebra, Array, axes_of, pick
+from ..notation import NONZERO
+from .algebra import Algebra
+from .bases import ARANGE, Array, axes_of, pick
 from .polynomial import ONE, Index, Pick, Polynomial, Position, product
 
 _FIRST_READ = 60  # The number of the first index of what is put back.

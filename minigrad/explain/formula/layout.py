@@ -32,8 +32,8 @@ from ..notation import (
     steps_in,
 )
 from ..notation import ONES as ONES_OP
-from .algebra import DELTA, ONES, Array, Call, Contraction
-from .axes import Layout, converted, layout_of, matrix_product, shape_for
+from .axes import Layout, converted, matrix_product, shape_for
+from .bases import DELTA, ONES, Call, Contraction, table_of
 from .contractions import Contractions
 from .entries import Entries
 from .lowering import Lowering
@@ -75,9 +75,6 @@ class Arranger:
         return min((x for x in expressions if x is not None), key=self.cost, default=None)
 
     # Whole arrays
-
-    def whole(self, x: Array) -> Value:
-        return self.full(x.entry, layout_of(x.shape))
 
     def full(self, p: Polynomial, layout: Layout) -> Value:
         """`p` with exactly these axes, even those that it does not depend on."""
@@ -126,7 +123,7 @@ class Arranger:
 
     def _listed(self, p: Polynomial, layout: Layout) -> Value:
         """A small array entry by entry, if those have formulas of their own."""
-        picked = [e for e in p.entries() if e.base is DELTA and isinstance(getattr(e.positions[1], "table", None), int)]
+        picked = [e for e in p.entries() if e.base is DELTA and isinstance(table_of(e.positions[1]), int)]
         if (
             len(picked) < 2
             or not layout
@@ -167,7 +164,7 @@ class Arranger:
 
     def _with_content_out(self, p: Polynomial, layout: Layout) -> Value:
         """`2 * (x - y)`, and not `2 * x - 2 * y`."""
-        content = abs(p.content())
+        content = abs(Fraction(p.content()))
         if content == 1 or any(abs(coefficient) != content for _, coefficient in p.terms):
             return None
         return self.penalised(self._joined(content, [(self.loose(p.scaled(1 / Fraction(content)), layout), 1)]), -3)
@@ -210,7 +207,7 @@ class Arranger:
             yield step(ONES_OP, shape, shape=shape)
         if len(layout) != 2 or layout[0] is None or layout[1] is None or len(arrays) < 2:
             return
-        row, column = layout
+        row, column = layout[0], layout[1]
         rows, columns = (product(pair for pair in arrays if pair[0].indexes == {index}) for index in layout)
         rest = product(pair for pair in arrays if len(pair[0].indexes) == 2)
         if sign < 0 and not _has_brackets(rows * columns):
@@ -236,9 +233,13 @@ class Arranger:
             yield matrix_product(diagonal, self.exact(rest * columns, layout))
 
     def _joined(self, coefficient: Rational, pieces: list[Piece]) -> Value:
-        above, below = [], []
+        above: list[Value] = []
+        below: list[Value] = []
         for written, exponent in self._with_means(pieces):
-            (above if exponent > 0 else below).append(_raised(written, abs(exponent)))
+            if exponent > 0:
+                above.append(_raised(written, exponent))
+            else:
+                below.append(_raised(written, -exponent))
         top: Value = abs(coefficient.numerator)
         bottom = coefficient.denominator
         if bottom > 1 and bottom not in self.lowering.divisors and 10**30 % bottom == 0:
@@ -250,9 +251,9 @@ class Arranger:
         if coefficient < 0:
             above[0] = _negated(above[0])
         scalars = [x for x in above if not ndim_of(x)]
-        if below and not any(map(ndim_of, below)) and len(scalars) < len(above):
-            if any(names_in(x) and len(self._text(x)) < 12 for x in scalars):  # As in lambd / m * w.
-                return _times([step(divide, _times(scalars), _times(below)), *[x for x in above if ndim_of(x)]])
+        has_a_weight = any(names_in(x) and len(self._text(x)) < 12 for x in scalars)  # As in lambd / m * w.
+        if has_a_weight and below and not any(map(ndim_of, below)) and len(scalars) < len(above):
+            return _times([step(divide, _times(scalars), _times(below)), *[x for x in above if ndim_of(x)]])
         return step(divide, _times(above), _times(below)) if below else _times(above)
 
     def _with_means(self, pieces: list[Piece]) -> list[Piece]:

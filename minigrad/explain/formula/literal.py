@@ -1,4 +1,4 @@
-"""Plain steps: one line for each gradient, just as the rules compute it. The time is linear in the size of the graph."""
+"""Plain steps: one line for each gradient, just as the rules compute it. The time is linear in the graph."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,8 +15,8 @@ from ...eager.tensor import wrap
 from ...graph.expression import Step
 from ...graph.tracing import LiteralTracer
 from ...ops.indexing import last_writes
+from ..names.arrays import description_of, letters_for
 from ..names.name import Letters, Name
-from ..names.naming import description_of, letters_for
 from ..notation import SYMBOL, is_a, size, step, symbol
 from .equations import Equation, Equations
 from .program import Program

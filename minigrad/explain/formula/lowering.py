@@ -14,9 +14,10 @@ from ...ops.products import matmul
 from ...ops.selection import absolute, choose
 from ...ops.signals import windows
 from ...ops.special import density, ndtr
+from ..names.arrays import description_of, is_obvious, letters_for
 from ..names.name import Name
-from ..names.naming import description_of, is_obvious, letters_for
-from .algebra import ARANGE, Algebra, Array, Contraction, Whole, axes_of
+from .algebra import Algebra
+from .bases import ARANGE, Array, Contraction, Whole, all_axes_of, axes_of
 from .keys import Keys
 from .polynomial import (
     ONE,
@@ -24,6 +25,7 @@ from .polynomial import (
     Entry,
     Factor,
     Index,
+    Key,
     Polynomial,
     Position,
     Rational,
@@ -110,7 +112,7 @@ class Lowering:
         found = _LOWERINGS[op](self, *args, shape) if op in _LOWERINGS else None
         return Array(self._whole(op, args, shape) if found is None else found, shape)
 
-    def _entrywise(self, op: Op, args: list[Polynomial]) -> Polynomial:
+    def _entrywise(self, op: Op, args: list[Value]) -> Polynomial:
         found = _ENTRYWISE[op](self, *args) if op in _ENTRYWISE else None
         return self.algebra.call(op, *args) if found is None else found
 
@@ -127,7 +129,7 @@ class Lowering:
 
     def moved(self, x: Array, new: Sequence[Position | None]) -> Polynomial:
         """The entry of `x` with these positions along its axes."""
-        old = [Index(axis - len(x.shape), length) for axis, length in enumerate(x.shape)]
+        old = all_axes_of(x.shape)
         return self.algebra.substituted(x.entry, {a: b for a, b in zip(old, new) if a.length != 1 and b is not None})
 
     def _multiply(self, x: Polynomial, y: Polynomial) -> Polynomial:
@@ -138,7 +140,7 @@ class Lowering:
             if exponent == 1 and (args := self.algebra.made_by(of_factor(factor), discrete.sign)):
                 size = self.algebra.call(absolute, args[0])
                 if size.entry in factors:
-                    ratio = args[0] / size if factors[size.entry] > 0 else size / args[0]
+                    ratio: Polynomial = args[0] / size if factors[size.entry] > 0 else size / args[0]
                     return result / of_factor(factor) * ratio
         return result
 
@@ -149,7 +151,7 @@ class Lowering:
 
     def _power(self, x: Polynomial, y: Polynomial) -> Polynomial | None:
         exponent = y.number
-        if exponent is None or not x or abs(exponent) > 24 or Fraction(exponent).denominator > 4:
+        if exponent is None or not x or not -24 <= exponent <= 24 or Fraction(exponent).denominator > 4:
             return None
         return x**exponent
 
@@ -215,7 +217,7 @@ class Lowering:
 
     def _matmul(self, x: Array, y: Array, shape: Shape) -> Polynomial:
         inner = Index(_INNER, x.shape[-1])
-        out = [Index(axis - len(shape), length) for axis, length in enumerate(shape)]
+        out = all_axes_of(shape)
         column = [out.pop()] if len(y.shape) > 1 else []
         row = [out.pop()] if len(x.shape) > 1 else []
         self.typed |= {"vector on the left"} if column and not row else set()
@@ -228,13 +230,11 @@ class Lowering:
         *batch, rows, columns = range(len(a.shape))
         turned = Array(self._transpose(a, (*batch, columns, rows), a.shape), a.shape)
 
-        def turns(matrix: Array) -> tuple[int, object]:
-            return sum(
-                list(entry.positions) != sorted(entry.positions, key=repr, reverse=True)
-                for entry in matrix.entry.entries()
-            ), matrix.entry.key
+        def turns(matrix: Array) -> tuple[int, Key]:
+            orders = [list(entry.positions) for entry in matrix.entry.entries()]
+            return sum(order != sorted(order, key=repr, reverse=True) for order in orders), matrix.entry.key
 
-        return (a, turned) if turns(a) <= turns(turned) else (turned, a)  # type: ignore[operator]
+        return (a, turned) if turns(a) <= turns(turned) else (turned, a)
 
     def _inv(self, a: Array, shape: Shape) -> Polynomial:
         if shape[-1] == 1:
@@ -290,7 +290,7 @@ class Lowering:
         *offset, shape = rest
         if any(offset) or x.shape[-1] != x.shape[-2]:
             return None
-        out = [Index(axis - len(shape), length) for axis, length in enumerate(shape)]
+        out = all_axes_of(shape)
         return self.moved(x, [*out, out[-1]])
 
 

@@ -6,19 +6,22 @@ brackets stays one factor until something asks for it to be multiplied out.
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from fractions import Fraction
+from itertools import count
 from typing import NamedTuple, TypeAlias
 
 Rational: TypeAlias = Fraction | int
+_serials = count()
 
 
+@dataclass(eq=False, kw_only=True)
 class Base:
     """An array that entries are taken of. `swaps` are the orders of its indexes that give the same entry."""
 
-    def __init__(self, serial: int) -> None:
-        self.serial = serial
-        self.swaps: list[tuple[int, ...]] = []
-        self.is_indicator = False  # Its entries are 0 or 1.
+    swaps: list[tuple[int, ...]] = field(default_factory=list)
+    is_indicator: bool = False  # Its entries are 0 or 1.
+    serial: int = field(default_factory=_serials.__next__)
 
     def __hash__(self) -> int:
         return self.serial
@@ -168,9 +171,13 @@ class Polynomial(_Keyed):
             for factor, _ in monomial:
                 yield from [factor] if isinstance(factor, Entry) else factor.entries()
 
+    def key_without_sign(self) -> Key:
+        """Something to sort by, in which of p and -p the one that starts with a plus comes first."""
+        return [monomial_key(monomial) for monomial, _ in self.terms], -self.terms[0][1]
+
     def content(self) -> Rational:
         """The number to take out of a sum when it goes in brackets. It leaves `x + 0.001` as people write it."""
-        sizes = [Fraction(abs(coefficient)) for _, coefficient in self.terms]
+        sizes = [abs(Fraction(coefficient)) for _, coefficient in self.terms]
         size: Rational = 1
         if all(size.denominator == 1 for size in sizes):
             size = math.gcd(*[size.numerator for size in sizes])
@@ -254,7 +261,7 @@ def common_factors(terms: Iterable[tuple[Monomial, Rational]]) -> dict[Factor, R
     for factor, exponent in first.items():
         exponents = [exponent, *[other.get(factor, 0) for other in others]]
         if min(exponents) > 0 or max(exponents) < 0:
-            common[factor] = min(exponents, key=abs)
+            common[factor] = min(exponents) if exponent > 0 else max(exponents)
     return common
 
 

@@ -1,5 +1,6 @@
 """The graph that a formula is derived from: a copy in which all data is a node, and only the path has a gradient."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
@@ -15,6 +16,7 @@ from ...ops.products import matmul, sparse_matmul
 from ..names.loops import Turn
 from ..names.name import Member, Name
 from ..names.naming import Naming
+from ..names.operands import Operand, operands_of
 
 View: TypeAlias = Callable[[Node], Node]  # A node as it was typed, or the stable form to show in its place.
 
@@ -33,6 +35,7 @@ class Program:
         self.turns: dict[Node, Turn] = {}
         self.rounds: dict[Node, int] = {}
         self.copies: dict[Node, Node] = {}
+        self.last_typed = math.inf  # The serial of the last node that is not a rule's own, as it is in a Hessian.
         self._inputs = inputs or {}
 
         def parents_of(node: Node) -> Iterable[Node | None]:
@@ -83,11 +86,8 @@ class Program:
     def _copy_of_op(self, node: Node, round: int | None) -> Node:
         form = self._view(node)
         operands = [self._operand(node, form, i, round) for i in range(len(form.args))]
-        keys = {
-            k: self._constant(found, round)
-            for k in range(8)
-            if (found := self.naming.data.operands.get((form, -1 - k)))
-        }
+        graphs, aliases = self.naming.data.graphs, self.naming.aliases
+        keys = {x.position: self._constant(graphs[x], round) for x in operands_of(form) if x.is_in_key and x in graphs}
         parents = [x if isinstance(x, Node) else None for x in operands]
         args = [x.value if isinstance(x, Node) else x for x in operands]
         op = matmul if form.op is sparse_matmul else form.op
@@ -95,28 +95,26 @@ class Program:
         if isinstance(copy, Result) and isinstance(form, Result):
             copy.results = form.results
         self.keys |= {(copy, k): key for k, key in keys.items()}
-        self.aliases |= {
-            (copy, i): self.naming.aliases[form, i] for i in range(len(args)) if (form, i) in self.naming.aliases
-        }
+        self.aliases |= {(copy, x.position): aliases[x] for x in operands_of(form) if x in aliases}
         return copy
 
     def _operand(self, node: Node, form: Node, i: int, round: int | None) -> Value:
         value, parent = form.args[i], form.parents[i]
-        found = self.naming.data.operands.get((form, i))
+        found = self.naming.data.graphs.get(Operand(form, i))
         if found is None and parent is None and type(value) is np.ndarray:
             found = self._same_data(value, [node, *skipped_by(node)])
         if found is not None:
             constant = self._constant(found, round)
             is_index = isinstance(value, np.ndarray) and value.dtype.kind != "f" and constant.value.dtype != value.dtype
             return record(astype, (constant, value.dtype)) if is_index else constant
-        if parent is None and (form, i) in self.naming.aliases:
+        if parent is None and Operand(form, i) in self.naming.aliases:
             return leaf(np.asarray(value)[()])
         return value if parent is None else self.copies[parent]
 
     def _same_data(self, value: Value, nodes: list[Node]) -> Node | None:
         """A stable form has the data of the nodes that it goes around."""
-        operands = self.naming.data.operands
-        found = (operands[node, i] for node in nodes for i in range(len(node.args)) if (node, i) in operands)
+        graphs = self.naming.data.graphs
+        found = (graphs[x] for node in nodes for x in operands_of(node) if x in graphs)
         return next((node for node in found if np.array_equal(node.value, value)), None)
 
     def _constant(self, node: Node, round: int | None) -> Node:

@@ -1,5 +1,6 @@
 """From a call of `formula` to its answer: which derivation to show, checked against autograd's numbers."""
 
+import ast
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +17,7 @@ from ...eager.interpreter import node_of, recording
 from ...eager.names import key_of
 from ...eager.routes import as_identified, computed, reaching, skipped_by
 from ...eager.rules import Rules
+from ...eager.sites import callers_frame
 from ...eager.stable.logarithms import form_of
 from ...eager.tensor import Tensor, wrap
 from ...eager.views import node_for_gradient
@@ -23,9 +25,10 @@ from ...ops.activations import logsumexp, sigmoid, softmax, softplus
 from ...ops.base import as_real
 from ..names.name import Name
 from ..names.naming import Naming
-from ..names.variables import Scope, callers_scope
+from ..names.scope import Scope, callers_scope
+from ..names.source import typed_at
 from ..notation import symbol
-from .algebra import TooTangled
+from .arrays import TooTangled
 from .code import Code
 from .derivation import Derivation
 from .equations import Equations, equations_of
@@ -59,12 +62,17 @@ class Request:
         self.seed = None
         if grad is None:
             own = own or (self.naming.members[root].family if root in self.naming.members else None)
-            self.loss = own.text if own else letters.fresh(*("LJ" if root.value.size == 1 else "yf"))
+            self.loss = self.naming.texts.get(root) or (
+                own.text if own else letters.fresh(*("LJ" if root.value.size == 1 else "yf"))
+            )
         else:
             texts = [text for text, x in scope.variables.items() if x is grad and text not in scope.passing]
+            expression = _typed_as_grad()
             self.probe = np.array(node_of(grad).value if isinstance(grad, Tensor) else as_real(grad))[()]
             text = letters.fresh(*texts[:1], "d" + (own.text if own else "out"))
             self.seed = Name(text, np.shape(self.probe), self.probe, of=own.text if own else "out")
+            if expression is not None and not texts and not isinstance(expression, ast.Name):
+                self.seed.text, self.seed.note = letters.fresh("g", "G"), ast.unparse(expression)
             self.loss = letters.fresh("L", "J")
         self.expected, self.is_masked = self._by_autograd()
         self.deadline = time.monotonic() + MAX_SECONDS + len(graph) * _SECONDS_A_NODE
@@ -93,6 +101,7 @@ class Request:
         if not has_loops or self.order == 2:
             program.without_loops()
         if self.order == 2:
+            program.last_typed = leaf(0).serial
             found = backward_graph(program.root, leaf(seed_for(self.root)), is_masked)
             program.root = found.get(program.target) or leaf(np.zeros_like(self.target.value))
         return program
@@ -187,6 +196,16 @@ class Request:
         return found
 
 
+def _typed_as_grad() -> ast.expr | None:
+    """The `grad` in the caller's source, if it calls `formula` there itself."""
+    frame = callers_frame()
+    typed = typed_at((frame.f_code, frame.f_lasti))
+    if typed is None or not isinstance(typed.node, ast.Call):
+        return None
+    given = [keyword.value for keyword in typed.node.keywords if keyword.arg == "grad"] + typed.node.args[2:]
+    return given[0] if given else None
+
+
 def _length(found: Formula) -> int:
     return len(str(found).partition("\n  using that")[0])
 
@@ -199,7 +218,7 @@ def derive(root: Node, wrt: Node, scope: Scope, grad: Value = None, order: int =
 def formula(y: Tensor, wrt: Tensor, grad: Value = None, order: int = 1) -> Formula:
     """The derivative of `y` for `wrt` as a formula, in the names of your code.
 
-    For one number that is the gradient, or with `order=2` the Hessian. For an array it is the Jacobian, or given `grad`,
+    For one number that is the gradient, or with `order=2` the Hessian. For an array it is the Jacobian. Given `grad`,
     the gradient of some loss for `y`, it is that loss's gradient for `wrt`: a layer's backward pass.
     """
     if not isinstance(y, Tensor) or not isinstance(wrt, Tensor) or not wrt.requires_grad:

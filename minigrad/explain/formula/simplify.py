@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from fractions import Fraction
 from itertools import permutations
 
-from .algebra import DELTA, Algebra, Array, Call, Contraction, LoopSum, Symbol, Whole, axes_of, is_slice
+from .algebra import Algebra
+from .bases import DELTA, Array, Call, Contraction, LoopSum, Symbol, Whole, axes_of, is_identity, is_slice
 from .polynomial import (
     ONE,
     Base,
@@ -16,7 +17,6 @@ from .polynomial import (
     Polynomial,
     Position,
     Rational,
-    Round,
     as_product,
     divided,
     number,
@@ -44,7 +44,7 @@ class Simplifier:
     def __init__(self, algebra: Algebra, *identities: Change) -> None:
         """The `identities` are tried along with the names."""
         self.algebra, self._identities = algebra, identities
-        algebra.sum_is_plain = self._plain_sum
+        algebra.plain_sum = self._plain_sum
         self._costs: dict[Factor | Base, float] = {}
         self._expanded: dict[Polynomial, Polynomial | None] = {}
         self._collected: dict[Polynomial, Polynomial] = {}
@@ -69,11 +69,7 @@ class Simplifier:
             return power + (0.6 if factor.base is DELTA else self._cost_of_base(factor.base) + sum(picks))
         is_complement = len(factor.terms) == 2 and not factor.terms[0][0]  # 1 - a reads as one thing.
         widest = max((len(term.indexes) for term in factor.summands()), default=0)
-        has_identity = any(
-            isinstance(f, Entry) and f.base is DELTA and all(getattr(p, "length", 0) for p in f.positions)
-            for monomial, _ in factor.terms
-            for f, _ in monomial
-        )
+        has_identity = any(is_identity(f) for monomial, _ in factor.terms for f, _ in monomial)
         is_ragged = any(term.indexes != factor.indexes for term in factor.summands())
         awkward = 3 if len(factor.indexes) > max(widest, 2) or has_identity and is_ragged else 0
         has_quotients = any(e < 0 and f.indexes for monomial, _ in factor.terms for f, e in monomial)
@@ -127,7 +123,7 @@ class Simplifier:
             return total(rest * part for part in bracket.summands())
         for factor, exponent in monomial:
             if isinstance(factor, Entry) and isinstance(factor.base, Contraction) and exponent == 1:
-                body, summed = self.algebra.opened(factor, ())
+                body, summed = self.algebra.opened(factor)
                 flat = self._expand(body)
                 if flat != body or len(flat.terms) > 1:
                     parts = total(self.algebra.contract(part, summed) for part in flat.summands())
@@ -167,7 +163,10 @@ class Simplifier:
             body, summed = self.algebra.opened(factor, term.indexes)
             coefficient, inner = as_product(body)
             outside = _without(term, factor).scaled(coefficient)
-            for head, power in [*inner.items(), (None, 1)]:
+            # Two sums may become one, but a matrix times a vector stays a product.
+            is_product = bool(factor.indexes) and any(f.indexes <= set(summed) for f in inner)
+            heads: list[tuple[Factor | None, Rational]] = [*inner.items(), *[(None, 1)] * (not is_product)]
+            for head, power in heads:
                 own = summed if head is None else [index for index in summed if index in head.indexes]
                 rest = self.algebra.contract(
                     product((f, e) for f, e in inner.items() if f != head), set(summed) - set(own)
@@ -252,7 +251,7 @@ class Simplifier:
 
     def _renamings(self, p: Polynomial) -> Iterator[Polynomial]:
         present = self._bases_in(p)
-        defined = [symbol for symbol in reversed(self.algebra.symbols) if symbol.meaning is not None]
+        defined = [symbol for symbol in reversed(self.algebra.symbols.values()) if symbol.meaning is not None]
         related = [symbol for symbol in defined if symbol in present or self._is_made_of(symbol, present)][:_MOST_NAMES]
         closed = p
         for symbol in related:
@@ -281,7 +280,7 @@ class Simplifier:
             if isinstance(factor, Polynomial):
                 return self._deep(factor, change), exponent
             if isinstance(factor.base, Contraction):
-                body, summed = self.algebra.opened(factor, ())
+                body, summed = self.algebra.opened(factor)
                 if (changed := self._deep(body, change)) != body:
                     return self.algebra.contract(changed, summed), exponent
             return factor, exponent
@@ -306,7 +305,7 @@ class Simplifier:
         if not widest:
             return lambda factor, exponent: None
         old, power = max(widest, key=lambda pair: (self._cost_of(*pair), pair[0].key))
-        named = self.algebra.named(symbol.name, *[Pick(Round(0))] * symbol.name.is_family)
+        named = self.algebra.named(symbol.name)
         root = named / product([(f, e) for f, e in factors.items() if f != old], coefficient)
         bases = {entry.base for entry in of_factor(old).entries()}
 

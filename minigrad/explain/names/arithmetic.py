@@ -5,6 +5,7 @@ None of the user's code is run. Whatever is not one of the few operations here i
 
 import ast
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from ...ops.linalg import inv
 from ...ops.products import matmul
 from ...ops.shapes import permuted
 
+Atoms: TypeAlias = dict[str, Node]  # By their text.
 _OPERATORS: dict[type, Op] = {
     ast.Add: add,
     ast.Sub: subtract,
@@ -102,24 +104,24 @@ def atoms_in(expression: ast.expr) -> list[ast.expr]:
     return [] if _is_literal(expression) else [expression]
 
 
-def built(expression: ast.expr, node_for: Callable[[ast.expr], Node]) -> Node:
+def built(expression: ast.expr, atoms: Atoms) -> Node:
     """The graph of an expression, given that of each atom."""
     if isinstance(expression, ast.Constant) and _is_literal(expression):
         return leaf(np.asarray(expression.value)[()])
     found = operation(expression)
     if found is None:
-        return node_for(expression)
-    op, operands = found[0], [built(operand, node_for) for operand in found[1]]
+        return atoms[ast.unparse(expression)]
+    op, operands = found[0], [built(operand, atoms) for operand in found[1]]
     settings = [tuple(range(len(operands[0].shape)))[::-1]] if op is permuted else []
     return record(op, [*operands, *settings])
 
 
-def solved(expression: ast.expr, value: Value, unknown: ast.expr, node_for: Callable[[ast.expr], Node]) -> Value:
+def solved(expression: ast.expr, value: Value, unknown: ast.expr, atoms: Atoms) -> Value:
     """What one atom must be for an expression to have this value. It raises if that cannot be told."""
     while found := operation(expression):
         op, operands = found
         side = next(i for i, operand in enumerate(operands) if unknown in atoms_in(operand))
-        others = [built(operand, node_for).value for operand in operands if operand is not operands[side]]
+        others = [built(operand, atoms).value for operand in operands if operand is not operands[side]]
         value, expression = _INVERSES[op][side](value, *others), operands[side]
     whole = np.rint(value) if np.asarray(value).dtype.kind == "f" else value
     if not is_close(whole, value):

@@ -1,6 +1,5 @@
 """The loops in a graph: stretches in which the same instructions made the same ops, round after round."""
 
-import ast
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ import numpy as np
 
 from ...core.node import Node
 from ...core.op import Array
-from .source import Typed, counter_of
+from .source import Typed, counter_of, may_skip
 
 _LONGEST_ROUND = 200
 _FEWEST_ROUNDS = 3
@@ -71,13 +70,19 @@ def _is_typed_as_a_loop(body: list[Node], rounds: int, typed: Typed | None) -> b
     return rounds * len(body) >= _SURELY_A_LOOP or typed is not None and bool(typed.loops())
 
 
-def _take_counter(loop: Loop, typed: list[Typed | None]) -> None:
-    """It is that of the innermost loop around all of the round's own lines."""
-    nests = [found.loops() for found in typed if found and found.loops()]
-    shared: list[ast.AST] = [outer for outer in nests[0] if all(outer in nest for nest in nests)] if nests else []
-    counter = counter_of(shared[0]) if shared else None
+def _take_counter(loop: Loop, typed: list[Typed | None], earlier: Sequence[Node]) -> None:
+    """It is that of the innermost loop around all of the round's own lines, if no round can skip them.
+
+    The first rounds may have made other ops, as when the state starts as a plain array. Those are among the `earlier`.
+    """
+    inside = [found for found in typed if found and found.loops()]
+    shared = [outer for outer in inside[0].loops() if all(outer in x.loops() for x in inside)] if inside else []
+    counter = counter_of(shared[0]) if shared and not all(may_skip(shared[0], x) for x in inside) else None
     if counter and counter[0] != "_":
-        loop.counter, loop.start = counter
+        kinds, body = (Counter((node.site, node.op) for node in nodes) for nodes in (earlier, loop.rounds[0]))
+        missed = max(kinds[kind] // times for kind, times in body.items())
+        if missed < _FEWEST_ROUNDS:
+            loop.counter, loop.start = counter[0], counter[1] + missed
 
 
 def _form_of_key(node: Node) -> tuple[type, ...]:
@@ -90,7 +95,7 @@ def find_turns(ops: list[Node], typed: Callable[[Node], Typed | None]) -> dict[N
     codes = np.array(
         [kinds.setdefault((node.site, node.op, node.shape, _form_of_key(node)), len(kinds)) for node in ops], int
     )
-    turns = {}
+    loops: dict[int, Loop] = {}  # By where they start.
     for _ in range(_MOST_LOOPS):
         start, period, length = longest_repeat(codes, _FEWEST_ROUNDS)
         if not length:
@@ -102,7 +107,12 @@ def find_turns(ops: list[Node], typed: Callable[[Node], Typed | None]) -> dict[N
         loop = Loop([ops[at : at + period] for at in range(start, end - period + 1, period)])
         body = loop.rounds[0]
         if _is_typed_as_a_loop(body, len(loop.rounds), typed(body[0])) and not _has_own_parameters(loop):
-            _take_counter(loop, [typed(node) for node in body])
-            for number, nodes in enumerate(loop.rounds, loop.start):
-                turns |= {node: Turn(loop, number, place) for place, node in enumerate(nodes)}
+            loops[start] = loop
+    turns: dict[Node, Turn] = {}
+    ends = [start + sum(map(len, loop.rounds)) for start, loop in loops.items()]
+    for start, loop in loops.items():
+        earlier = ops[max((end for end in ends if end <= start), default=0) : start]
+        _take_counter(loop, [typed(node) for node in loop.rounds[0]], earlier)
+        for number, nodes in enumerate(loop.rounds, loop.start):
+            turns |= {node: Turn(loop, number, place) for place, node in enumerate(nodes)}
     return turns

@@ -38,6 +38,7 @@ COUNTER = Name("t", is_family=True)  # The family whose members are the numbers 
 class Letters:
     def __init__(self, taken: Iterable[str]) -> None:
         self.taken = set(taken)
+        self.avoided: set[str] = set()  # Those in the source, which only the user's own names may take.
         self._numbers: dict[str, Iterator[int]] = {}
 
     def fresh(self, *choices: str, numbered: bool = False) -> str:
@@ -50,4 +51,6 @@ class Letters:
 
     def invent(self, letters: str, shape: Shape, value: Value = None, numbered: bool = False) -> Name:
         """A new name. Matrices get capitals."""
-        return Name(self.fresh(*(letters.upper() if len(shape) > 1 else letters), numbered=numbered), shape, value)
+        letters = letters.upper() if len(shape) > 1 else letters
+        free = [letter for letter in letters if letter not in self.avoided]
+        return Name(self.fresh(*(free or letters), numbered=numbered or not free), shape, value)

@@ -4,7 +4,6 @@ import ast
 import linecache
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice
 from types import CodeType
 from typing import NamedTuple
 
@@ -58,6 +57,7 @@ ASSIGNED, READ, RETURNED, ARGUMENT = range(4)
 
 class Variable(NamedTuple):
     text: str
+    is_in_a_list: bool
     rank: int  # The lower, the more it is the value's own name, and not that of a helper's argument or result.
 
 
@@ -100,15 +100,15 @@ class Typed(NamedTuple):
         text = target and stem_of(target)
         if not text:
             return None
-        return Variable(text, RETURNED if self._is_returned_at_once(text) else ASSIGNED)
+        return Variable(text, _is_in_a_list(target), RETURNED if self._is_returned_at_once(text) else ASSIGNED)
 
     def variable(self, operand: ast.expr) -> Variable | None:
         text = stem_of(operand)
         if not text:
             return None
-        function = next((node for node in self.source.around(self.node) if isinstance(node, _FUNCTIONS)), None)
+        function = self.function()
         is_argument = function is not None and any(argument.arg == text for argument in function.args.args)
-        return Variable(text, ARGUMENT if is_argument else READ)
+        return Variable(text, _is_in_a_list(operand), ARGUMENT if is_argument else READ)
 
     def _is_returned_at_once(self, text: str) -> bool:
         statement = next(node for node in (self.node, *self.source.around(self.node)) if isinstance(node, ast.stmt))
@@ -122,7 +122,7 @@ class Typed(NamedTuple):
 
     def copied_from(self, text: str) -> str | None:
         """X, if the first value that its function gives this variable is by `text = X`."""
-        outer = next((node for node in self.source.around(self.node) if isinstance(node, _FUNCTIONS)), self.source.tree)
+        outer = self.function() or self.source.tree
         assignments = [node for node in ast.walk(outer) if isinstance(node, ast.Assign)]
         for _ in range(2):  # As in `A = X`, and then in a loop `A_prev = A`.
             own = [node for node in assignments if ast.unparse(node.targets[0]) == text]
@@ -136,9 +136,27 @@ class Typed(NamedTuple):
                 return text
         return None
 
+    def function(self) -> ast.FunctionDef | ast.Lambda | None:
+        return next((node for node in self.source.around(self.node) if isinstance(node, _FUNCTIONS)), None)
+
     def loops(self) -> list[ast.AST]:
         """The loops that it stands in, from the inside out."""
         return [node for node in self.source.around(self.node) if isinstance(node, _LOOPS)]
+
+
+@lru_cache(64)
+def _positions(code: CodeType, filename: str) -> list[tuple[int | None, ...]]:
+    """Two files may have code that compares equal."""
+    return list(code.co_positions())
+
+
+def settled(site: Site) -> Site:
+    """Once Python has specialised an instruction, it reports a later offset in the same expression."""
+    code, at = site[0], site[1] // 2
+    positions = _positions(code, code.co_filename)
+    while at and positions[at - 1] == positions[at] and positions[at][2] is not None:
+        at -= 1
+    return code, 2 * at
 
 
 def typed_at(site: Site) -> Typed | None:
@@ -146,7 +164,7 @@ def typed_at(site: Site) -> Typed | None:
     source = source_of(code)
     if source is None:
         return None
-    line, end_line, column, end_column = next(islice(code.co_positions(), offset // 2, None))
+    line, end_line, column, end_column = _positions(code, code.co_filename)[offset // 2]
     candidates = source.by_end.get((end_line, end_column), [])
     found = [node for node in candidates if (node.lineno, node.col_offset) == (line, column)]
     # Python starts a method or an attribute that is on a later line than its owner at that line.
@@ -181,8 +199,12 @@ def stem_of(expression: ast.expr) -> str | None:
         return word
     owner = stem_of(expression.value)
     if owner and isinstance(expression.slice, ast.Constant):
-        return f"{owner}[{expression.slice.value}]"
+        return f"{owner}[{expression.slice.value!r}]"
     return None if isinstance(expression.slice, ast.Slice | ast.Tuple) else owner
+
+
+def _is_in_a_list(expression: ast.expr | None) -> bool:
+    return isinstance(expression, ast.Subscript) and not word_in(expression.slice)
 
 
 def word_in(key: ast.expr) -> str | None:
@@ -192,6 +214,13 @@ def word_in(key: ast.expr) -> str | None:
     if isinstance(key, ast.JoinedStr) and key.values:
         return word_in(key.values[0])
     return key.value.partition("%")[0] if isinstance(key, ast.Constant) and isinstance(key.value, str) else None
+
+
+def may_skip(loop: ast.AST, typed: Typed) -> bool:
+    """Whether some rounds of a loop may not come to an expression in it."""
+    around = list(typed.source.around(typed.node))
+    is_conditional = any(isinstance(node, ast.If | ast.IfExp | ast.Try) for node in around[: around.index(loop)])
+    return is_conditional or any(isinstance(part, ast.Continue) or getattr(part, "ifs", ()) for part in ast.walk(loop))
 
 
 def counter_of(loop: ast.AST) -> tuple[str, int] | None:

@@ -1,35 +1,17 @@
 """The user's name for each tensor of a graph: from its source, and from the variables that hold it now."""
 
-import dis
 import re
 from collections import defaultdict
 from typing import NamedTuple
 
 from ...core.node import Node
-from ...eager.names import caller_variables, holders, key_of, latest_node, name_of
-from ...eager.sites import callers_frame
+from ...eager.names import holders, key_of, latest_node, name_of
 from .loops import Turn
 from .operands import Instructions, Use
+from .scope import Scope
 from .source import Variable
 
 _GIVEN, _HELD_AND_TYPED, _HELD, _TYPED, _IN_A_LIST, _PASSING = range(6)
-
-
-class Scope(NamedTuple):
-    variables: dict[str, object]
-    passing: frozenset[str] = frozenset()  # Arguments, and those that a `for` assigns, which are no value's own name.
-
-
-def callers_scope() -> Scope:
-    code = callers_frame().f_code
-    passing, is_target = set(code.co_varnames[: code.co_argcount]), False
-    for instruction in dis.get_instructions(code):
-        if is_target and instruction.opname.startswith("STORE_"):
-            stored = instruction.argval
-            passing |= {stored} if isinstance(stored, str) else set(stored or ())
-        elif instruction.opname not in ("UNPACK_SEQUENCE", "EXTENDED_ARG"):
-            is_target = instruction.opname == "FOR_ITER"
-    return Scope(caller_variables(), frozenset(passing))
 
 
 class _Candidate(NamedTuple):
@@ -46,8 +28,8 @@ def typed_variables(instructions: Instructions, uses: list[Use]) -> dict[Node, l
         typed = instructions.typed(run[-1])
         if typed and (variable := typed.assigned()):
             found[run[-1]].append(variable)
-    for node, position, expression, typed, _ in uses:
-        parent = node.parents[position] if position >= 0 else None
+    for operand, expression, typed, _ in uses:
+        parent = operand.parent
         made_by = instructions.typed(parent) if parent else None
         is_computed_here = made_by is not None and made_by.node is expression
         if parent and not is_computed_here and (variable := typed.variable(expression)):
@@ -76,6 +58,8 @@ def best_names(graph: list[Node], typed: dict[Node, list[Variable]], scope: Scop
                 if node.parents:
                     continue
                 kind = _PASSING
+            elif text.endswith("]") and text.partition("[")[0] in texts:
+                kind = _HELD_AND_TYPED
             elif text.endswith("]"):
                 kind = _IN_A_LIST if node.parents or not any(len(claims[t]) > 1 for t in texts) else _HELD
             elif is_shared:
@@ -83,7 +67,7 @@ def best_names(graph: list[Node], typed: dict[Node, list[Variable]], scope: Scop
             else:
                 kind = _HELD_AND_TYPED if text in texts else _HELD
             candidates.append(_Candidate(kind, is_shared, age, text))
-        candidates += [_Candidate(_TYPED, len(claims[text]) > 1 and rank > 0, rank, text) for text, rank in own]
+        candidates += [_Candidate(_TYPED, len(claims[text]) > 1 and rank > 0, rank, text) for text, _, rank in own]
         if candidates:
             names[node] = min(candidates).text
     return names
@@ -100,7 +84,7 @@ def with_number(text: str, number: str) -> str:
 
 
 def told_apart(
-    graph: list[Node], names: dict[Node, str], turns: dict[Node, Turn]
+    graph: list[Node], names: dict[Node, str], turns: dict[Node, Turn], lists: set[str]
 ) -> tuple[dict[Node, str], dict[Node, str]]:
     """Names that no two nodes share, and the layer of each node: the number of the latest parameter before it."""
     inputs = _numbered_inputs([node for node in graph if node in names and not node.parents], names, graph)
@@ -124,7 +108,9 @@ def told_apart(
         # Of a variable that is built in several steps, the last has the name.
         last = {numbers.get(node): node for node in nodes}
         if len(last) > 1 and not any(map(name_of, nodes)):
-            unique |= {node: with_number(text, number or "0") for number, node in last.items()}
+            for number, node in last.items():
+                # The layer's number need not be this list's own index.
+                unique[node] = with_number(text, (number or "0").strip("[]") if text in lists else number or "0")
             continue
         rounds = [node for node in nodes if node.site == nodes[-1].site or name_of(node)]
         unique |= (

@@ -18,11 +18,11 @@ from ...eager.parameters import parameter_of
 from ...eager.released import RELEASED
 from ...eager.routes import reaching, skipped_by
 from ...eager.rules import Rules
-from ..formula.algebra import TooTangled
+from ..formula.arrays import TooTangled
 from ..formula.local import local_rule
 from ..names.name import Name
 from ..names.naming import Naming
-from ..names.variables import Scope
+from ..names.scope import Scope
 from ..notation import names_in, size, step, symbol
 from .board import Board
 from .folding import Group, first_fault, fold, is_layer, is_op
@@ -115,7 +115,7 @@ def _gradients(steps: dict[Node, Node], root: Node, wanted: set[Node]) -> dict[N
         return {}
     seed = np.ones_like(root.value)[()]
     found = differentiate(Rules(root, wanted), seed, quiet=True)
-    for node in wanted.intersection(n for step in steps for n in skipped_by(step)):
+    for node in wanted.intersection(skipped for form in steps for skipped in skipped_by(form)):
         found |= differentiate(Rules(root, {node}, oldest=node.serial, form=partial(reaching, node)), seed, quiet=True)
     return found
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...eager.interpreter import node_of
 from ...eager.tensor import Tensor
-from ..names.variables import callers_scope
+from ..names.scope import callers_scope
 from .diagram import Diagram, describe
 from .dot import THEMES, to_dot
 from .render import render

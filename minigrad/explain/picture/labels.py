@@ -14,6 +14,7 @@ from ..formula.forward import ACTIVATIONS
 from ..formula.literal import Constants, for_people
 from ..names.name import COUNTER, Name
 from ..names.naming import Naming
+from ..names.operands import Operand
 from ..notation import symbol
 
 
@@ -46,14 +47,14 @@ class Labels:
         """One op. `operand` gives the expression for each parent."""
         args = [self.argument(node, i, operand) for i in range(len(node.args))]
         if node.op is gather:
-            numbers = {k: self.naming.data.operands.get((node, -1 - k)) for k in range(len(args[1]))}
+            numbers = {k: self.naming.data.graphs.get(Operand(node, k, is_in_key=True)) for k in range(len(args[1]))}
             if len(args) == 2 and any(numbers.values()):
                 key = tuple(ARRAY if numbers[k] else part for k, part in enumerate(args[1]))
                 args = [args[0], key, *[self._constant(number) for number in numbers.values() if number]]
         return for_people(matmul if node.op is sparse_matmul else node.op, args, node.shape)
 
     def argument(self, node: Node, i: int, operand: Callable[[Node], Value]) -> Value:
-        constant, parent = self.naming.data.operands.get((node, i)), node.parents[i]
+        constant, parent = self.naming.data.graphs.get(Operand(node, i)), node.parents[i]
         if constant is not None:
             return self._constant(constant)
         return self.plain(node.args[i]) if parent is None else operand(parent)
