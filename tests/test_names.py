@@ -120,3 +120,50 @@ def test_the_attributes_of_an_object():
 
     model = Model()
     assert text_of(model.loss(rng.normal(size=(4, 3))), model.W) == "dL/dW = scale * X.T @ (1 - H**2)"
+
+
+def test_a_list_keeps_its_own_indexes():
+    W = [mg.parameter(rng.normal(size=(3, 3))) for _ in range(3)]
+    a, z = [rng.normal(size=(5, 3))], []
+    for layer in range(3):
+        z.append(a[layer] @ W[layer])
+        a.append(np.tanh(z[layer]))
+    text = str(mg.formula(np.sum(a[-1] ** 2), W[1]))
+    assert text.startswith("dL/dW[1] = a[1].T @ dz[1]") and "dz[2] = 2 * a[3] * (1 - a[3]**2)" in text
+
+
+def test_a_loop_stays_one_after_python_has_specialised_its_instructions():
+    y, phi, L = rng.normal(size=40), mg.parameter([0.3, 0.4]), 0
+    for t in range(2, 40):
+        e = y[t] - phi[0] * y[t - 1] - phi[1] * y[t - 2]
+        L += e**2
+    assert text_of(L, phi).startswith(
+        "dL/dphi = -2 * sum(e[t] * (y[t - 1] * e_0 + y[t - 2] * e_1) for t in range(2, 40))"
+    )
+
+
+def test_a_counter_is_used_only_where_it_numbers_the_rounds():
+    X, w, L = rng.normal(size=(7, 3)), mg.parameter(rng.normal(size=3)), 0
+    for i in range(7):
+        if i in (1, 2):
+            continue
+        L += np.exp(X[i] @ w)
+    assert "for t in range(5))\n  where x[t] is the value of X[i] in that round" in text_of(L, w)
+
+    W, h = mg.parameter(rng.normal(size=(3, 6))), np.zeros(3)
+    for t in range(7):
+        h = np.tanh(W @ np.concatenate([h, X[t]]))
+    assert "for t in range(1, 7))" in text_of(h.sum(), W)
+
+
+def test_a_letter_that_we_choose_is_not_one_of_the_sources():
+    X, w, dout = rng.normal(size=(5, 3)), mg.parameter(rng.normal(size=3)), rng.normal(size=5)
+    assert "where C is np.c_[np.ones(5), X[:, :2]]" in text_of(np.sum((np.c_[np.ones(5), X[:, :2]] @ w) ** 2), w)
+    out = X @ w
+    assert str(mg.formula(out, w, grad=-dout)) == "dL/dw = X.T @ g\n  where g is -dout"
+
+
+def test_products_stay_products_and_hessians_have_no_guards():
+    A, x = rng.normal(size=(3, 3)), mg.parameter(rng.normal(size=3))
+    assert text_of((A @ x) @ np.exp(x), x) == "dL/dx = exp(x) * (A @ x) + A.T @ exp(x)"
+    assert mg.formula(mg.logsumexp(x), x, order=2).expression == "diag(softmax(x)) - outer(softmax(x), softmax(x))"

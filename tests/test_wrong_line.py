@@ -1,6 +1,7 @@
 """The checker finds the first wrong step of a hand-written backward pass, and passes nothing unchecked."""
 
 import random
+import runpy
 
 import numpy as np
 import pytest
@@ -163,3 +164,67 @@ def test_a_gradient_for_another_argument_or_for_none_is_not_passed_over():
         mg.gradcheck(lambda a, b: a * b, 2.0, 3.0, analytic={"da": 3.0, "db": None})
     with pytest.raises(ValueError, match="0 gradients"):
         mg.gradcheck(lambda a, b: a * b, 2.0, 3.0, analytic=())
+
+
+BOTH_AT_ONCE = """
+import numpy as np
+rng = np.random.default_rng(0)
+xs, U, W = rng.normal(size=(4, 3)), rng.normal(size=(3, 3)), rng.normal(size=(3, 3))
+def slope(dh, h):
+    return dh * (1 - h**2)
+def net(U, W):
+    h, cache, loss = np.zeros(3), [], 0
+    for t in range(4):
+        before, h = h, np.tanh(xs[t].dot(U) + h.dot(W))
+        cache.append((before, h))
+        loss += np.sum(h**2)
+    dU, dW, later = np.zeros((3, 3)), np.zeros((3, 3)), np.zeros(3)
+    for t in reversed(range(4)):
+        before, h = cache[t]
+        dh = 2 * h + later
+        dz = slope(dh, h)
+        dU += np.outer(xs[t], dz)
+        dW += np.outer(before, dz)
+        later = W.dot(dz)
+    return loss, (dU, dW)
+"""
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("reversed(range(4))", "range(4)"),
+        ("reversed(range(4))", "reversed(range(3))"),
+        ("before, h = cache[t]", "h, before = cache[t]"),
+        ("return dh * (1 - h**2)", "return dh"),
+        ("np.outer(before, dz)", "np.outer(before, dh)"),
+        ("W.dot(dz)", "W.T.dot(dz)"),
+    ],
+)
+def test_one_function_for_the_loss_and_its_gradients(right, wrong, tmp_path):
+    def report_for(text, name):
+        (tmp_path / name).write_text(text)
+        found = runpy.run_path(str(tmp_path / name))
+        net = found["net"]
+        return mg.gradcheck(lambda U, W: net(U, W)[0], found["U"], found["W"], analytic=lambda U, W: net(U, W)[1])
+
+    sound = report_for(BOTH_AT_ONCE, "right.py")
+    assert sound and sound.checks[0].autograd is not None
+    line = next(i for i, text in enumerate(BOTH_AT_ONCE.splitlines(), 1) if right in text)
+    assert report_for(BOTH_AT_ONCE.replace(right, wrong), "wrong.py").line == line
+
+
+def test_a_write_that_another_name_sees_is_no_false_failure():
+    def f(x):
+        total = np.zeros(2)
+        alias = total
+        total += x**2
+        return np.sum(alias) + np.sum(x)
+
+    report = mg.gradcheck(f, np.array([1.0, 2.0]), analytic=lambda x: 2 * x + 1)
+    assert report and "cannot be traced" in str(report)
+
+
+def test_a_dead_layer_is_pointed_out():
+    report = mg.gradcheck(lambda w: np.sum(np.maximum(w, 0)), -np.ones(3), analytic=lambda w: 5.0 * (w > 0))
+    assert "gives only zeros here" in str(report)

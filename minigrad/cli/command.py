@@ -14,7 +14,7 @@ from ..eager.non_finite import NonFiniteWarning
 from ..eager.tensor import Tensor
 from ..explain.formula import derive
 from ..explain.names.scope import Scope
-from ..explain.picture.diagram import describe
+from ..explain.picture.describing import describe
 from ..explain.picture.draw import FORMATS, Drawing
 from ..transforms import gradients
 from .reader import Reader, ReadError

@@ -14,10 +14,11 @@ import numpy as np
 from ...core.op import Value
 from ..names.source import target_of
 from .edits import Size
+from .events import Event, Statement
 from .intermediates import Intermediates
 from .repairs import Outputs, Repair, Repairs
 from .standing import Standing, Standings
-from .watching import Event, Statement, Watch
+from .watching import Watch
 
 _SECONDS_FOR_RIVALS = 5.0  # How long other statements are tried, after one that mends everything.
 
@@ -147,7 +148,13 @@ class Search:
         # What returns a wrong value is not the place for more arithmetic, if it can be mended where it is made.
         is_wrong = self.standing[self._first_wrong(found[0].statement)] is Standing.UNKNOWN
         additions = [r for r in found[1:] if r.size >= Size.INSERTION and _passed_on(self._first_wrong(r.statement))]
-        return [repair for repair in found if not (is_wrong and repair in additions)]
+        if is_wrong and not self._is_a_value(found[0].statement):
+            return [repair for repair in found if repair not in additions]
+        return found
+
+    def _is_a_value(self, statement: Statement) -> bool:
+        """Whether it starts with a value of the forward pass, or a local derivative, and so may be right as it is."""
+        return self.standing[self.runs[statement][0]] is Standing.VALUE
 
     def _keeps_gradients(self, repair: Repair) -> bool:
         """Whether it leaves its statement's first value as it is, or as a term, if that was a true gradient."""
@@ -180,12 +187,17 @@ class Search:
             # An earlier value that nothing can vouch for may be the fault as well. Only a removal is decisive then.
             if rival.statement in doubts and (best.size is not Size.REMOVAL or rival.size is Size.REMOVAL):
                 return rival if rival.size is Size.REMOVAL and best.size is not Size.REMOVAL else None
-            is_earlier = self._position(rival) < self._position(best)
-            # More arithmetic can make up for almost any earlier slip.
-            is_made_up_for = is_earlier and rival.size < best.size and best.size is Size.INSERTION
-            if is_made_up_for or (rival.score, rival.size) == (best.score, best.size):
+            if self._is_as_likely(rival, best):
                 return None
         return best
+
+    def _is_as_likely(self, rival: Repair, best: Repair) -> bool:
+        if rival.size != best.size:
+            # More arithmetic can make up for almost any earlier slip.
+            is_earlier = self._position(rival) < self._position(best)
+            return is_earlier and rival.size < best.size and best.size is Size.INSERTION
+        is_returned = _passed_on(self._first_wrong(rival.statement)) is self._first_wrong(best.statement)
+        return rival.score == best.score or is_returned and self._is_a_value(best.statement)
 
     def blame(self) -> Blame | None:
         repairs = list(self._found())

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.op import Shape, Value
+from .events import Event, as_numbers, evaluated, is_a_read, reads_in
 from .rewriting import is_users
-from .watching import OWN, Event, as_numbers, evaluated, is_a_read, reads_in
+from .watching import OWN
 
 _SWAPS: dict[type, str] = {
     ast.Add: "- *",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...core.node import Node
 from .blame import Blame
-from .watching import Event, Statement
+from .events import Event, Statement
 
 _MOST_SUSPECTS = 5
 

@@ -11,8 +11,9 @@ import numpy as np
 from ...core.node import Node
 from ...core.op import Array, Value
 from .edits import Edit, Editor, Size
+from .events import Event, Statement, whole_target
 from .standing import Standings
-from .watching import FORCED, Event, Replacement, Statement, Watch, replacement_for, whole_target
+from .watching import FORCED, Replacement, Watch, replacement_for
 
 SECONDS = 20.0
 _MOST_GUESSES = 60  # At which gradient a statement was meant to be.

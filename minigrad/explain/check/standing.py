@@ -5,8 +5,8 @@ from enum import Enum
 import numpy as np
 
 from ...core.op import Array
+from .events import Event
 from .intermediates import Intermediates, Kind, Match, is_near
-from .watching import Event
 
 
 class Standing(Enum):

@@ -1,7 +1,7 @@
 """`formula`: a derivative as a textbook would print it.
 
-`program` copies the graph, `forward` and `derivation` run it and its rules in the index notation of `polynomial` and
-`algebra`, `simplify` shortens what comes out, and `layout` writes that in NumPy's notation again.
+`program` copies the graph. `forward`, `rules` and `derivation` run it both ways, in the index notation of `polynomial`
+and `algebra`. `simplify` shortens what comes out, and `layout` writes that in NumPy's notation again.
 """
 
 from .request import derive, formula

@@ -18,10 +18,11 @@ from ..names.name import Letters, Name
 from .algebra import Algebra
 from .arrays import TooTangled
 from .bases import axes_of
-from .forward import ACTIVATIONS, Forward
+from .forward import ACTIVATIONS
 from .lowering import Lowering, NotEntrywise
 from .polynomial import ONE, ZERO, Index, Pick, Polynomial, Position, Round, product, total
 from .program import Program
+from .rules import SymbolicRules
 from .simplify import Simplifier
 
 _FIRST_ROW = 100  # The number of the first index of a Jacobian's rows.
@@ -66,7 +67,7 @@ class Derivation:
         self.algebra = Algebra(Letters(program.naming.letters.taken), denied, seconds)
         self.lowering = Lowering(self.algebra)
         self.simplifier = Simplifier(self.algebra, self.lowering.inverted_one_by_one)
-        self.forward = Forward(program, self.lowering, self.simplifier, invents_names)
+        self.forward = SymbolicRules(program, self.lowering, self.simplifier, invents_names)
         typed = [loop.counter for loop in program.naming.loops[:1] if loop.counter]
         self.algebra.letters.taken -= set(typed) - {name.text for name in program.names.values()}
         self.counter = Name(self.algebra.letters.fresh(*typed, "t", "k") if program.rounds else "t")

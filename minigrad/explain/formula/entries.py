@@ -17,7 +17,7 @@ from .arrays import TooTangled
 from .axes import Layout, converted, layout_of, shape_for
 from .bases import ARANGE, DELTA, Array, Call, LoopSum, Symbol, Whole, axes_of, table_of
 from .contractions import Writer
-from .lowering import NUMBER
+from .entrywise import NUMBER
 from .polynomial import Base, Entry, Index, Pick, Polynomial, Position, Round, indexes_in
 
 _LARGEST_ONE_HOT = 10**8

@@ -1,36 +1,26 @@
-"""The forward pass and the ops' own rules, in symbols."""
+"""The forward pass in symbols."""
 
 import ast
 
 import numpy as np
 
-from ...core.node import LEAF, Node, leaf
+from ...core.node import Node
 from ...core.op import Value
 from ...eager.ancestry import ancestors
-from ...graph.tracing import trace_rule
-from ...ops import activations, discrete, elementary, indexing, reductions, selection
-from ...ops.arithmetic import add, divide, power, subtract
-from ...ops.copies import astype, detach
+from ...ops import activations, elementary, indexing, selection
+from ...ops.arithmetic import add, divide, subtract
 from ..names.arrays import description_of, is_obvious
 from ..names.name import COUNTER, Member, Name
-from .arrays import TooTangled, hashable
+from .arrays import hashable
 from .bases import ARANGE, Array, Call, Whole, axes_of, has_round
 from .keys import Mask, Number
 from .lowering import Lowering
-from .polynomial import Base, Entry, Factor, Pick, Polynomial, Round, of_factor, outline
+from .polynomial import Base, Entry, Factor, Pick, Polynomial, Round, outline
 from .program import Program
 from .simplify import Simplifier
 
 ACTIVATIONS = {activations.sigmoid: "a", activations.softmax: "p", elementary.tanh: "h", selection.relu: "h"}
 _LONG = 9  # An unnamed value that costs more than this gets a name.
-_ORDER = {
-    selection.maximum: discrete.greater,
-    selection.fmax: discrete.greater,
-    selection.minimum: discrete.less,
-    selection.fmin: discrete.less,
-}
-_TESTS = (discrete.equal, discrete.not_equal, indexing.last_writes)
-_PASS_ON_TESTS = (astype, reductions.summed, discrete.bitwise_and, discrete.bitwise_or, detach)
 _KEYED = (indexing.gather, indexing.scatter, indexing.overwrite)
 
 
@@ -49,25 +39,20 @@ class Forward:
         self._shifted: dict[tuple[Polynomial, int, bool], Polynomial] = {}
         self._families: dict[object, Name] = {}
         self._changing: set[Name] = set()
-        self._rules: dict[object, tuple[Node, list[Node], dict[Node, Array], Node]] = {}
-        self._pulled: dict[tuple[object, Polynomial], Polynomial] = {}
 
     def run(self) -> None:
         graph = ancestors([self.program.root, self.program.target, *self.program.keys.values()])
         for node in graph:
-            if node.op in (divide, power):
-                self._note_counts(node)
+            if node.op is divide:
+                self._note_counts(node.parents[1])
         for node in graph:
             self.values[node] = self._value(node)
 
-    def _note_counts(self, node: Node) -> None:
+    def _note_counts(self, divisor: Node | None) -> None:
         """A whole number of the user's that is divided by is the symbol for any count that it equals."""
-        divisor = node.parents[1] if node.op is divide else None
-        for part in (
-            ancestors([divisor], lambda n: () if n.requires_grad else n.parents)
-            if divisor and not divisor.shape
-            else ()
-        ):
+        if divisor is None or divisor.shape:
+            return
+        for part in ancestors([divisor], lambda n: () if n.requires_grad else n.parents):
             name = self.program.names.get(part)
             if name and name.is_constant and not part.shape and part.value.dtype.kind == "i" and part.value > 1:
                 self.algebra.counts.setdefault(int(part.value), self.algebra.named(name))
@@ -116,13 +101,9 @@ class Forward:
         return typed is not None and isinstance(typed.node, ast.Call)
 
     def _apply(self, node: Node, args: list[Value]) -> Array:
-        if node.op in _KEYED:
-            args = [
-                Mask(self.lowering.array(x), int(np.sum(value)))
-                if i > 1 and getattr(value, "dtype", None) == np.bool_
-                else x
-                for i, (x, value) in enumerate(zip(args, node.args))
-            ]
+        for i, value in enumerate(node.args) if node.op in _KEYED else ():
+            if i > 1 and getattr(value, "dtype", None) == np.bool_:
+                args = [*args[:i], Mask(self.lowering.array(args[i]), int(np.sum(value))), *args[i + 1 :]]
         key = node.op, hashable(args), node.shape
         if key not in self._applied:
             self._applied[key] = self.lowering.apply(node.op, args, node.shape)
@@ -146,8 +127,6 @@ class Forward:
             if name is None and (node.requires_grad or not is_obvious(node.value)):
                 name = self.name_of(node)
             return Array(self.algebra.named(name), node.shape) if name else self.lowering.array(node.value)
-        if node.serial > program.last_typed and (plain := self._without_ties(node, self.values)) is not None:
-            return plain
         meaning = self._apply(node, self.operands(node))
         if node.op in (add, subtract):
             self.lowering.typed.add(outline(meaning.entry))
@@ -189,12 +168,8 @@ class Forward:
             if meaning.entry.indexes or self.simplifier.cost(meaning.entry) > 1:
                 self._named.setdefault(meaning, named)
             call = meaning.entry.entry
-            if (
-                call
-                and isinstance(call.base, Call | Whole)
-                and set(call.positions) == set(axes_of(meaning.shape))
-                and not name.is_family
-            ):
+            is_whole = call is not None and set(call.positions) == set(axes_of(meaning.shape))
+            if call and isinstance(call.base, Call | Whole) and is_whole and not name.is_family:
                 self._calls.setdefault(call.base, (call, named.entry))
             if node is None or node not in self.program.names and node not in self.program.members or name.note:
                 self.definitions[name] = meaning.entry
@@ -203,77 +178,3 @@ class Forward:
             self._named = {old: new for old, new in self._named.items() if new != named}
             self.definitions[name], symbol.meaning = meaning.entry, None
         return named
-
-    # The rules
-
-    def pull(self, node: Node, i: int, g: Polynomial) -> Polynomial:
-        """What `node` sends back to its argument `i`, given that its own gradient is `g`."""
-        args = self.operands(node)
-        key = node.op, i, hashable(args), self.values[node]
-        if key not in self._rules:
-            stand_in = leaf(np.ones_like(node.value)[()], requires_grad=True)
-            self.algebra.check_time()
-            try:
-                result = trace_rule(node, node, i, stand_in)
-            except ValueError as error:  # The rule holds for the gradient that really comes, and not for any.
-                raise TooTangled from error
-            traced = ancestors([result], lambda n: n.parents if n.serial > stand_in.serial else ())
-            known = {parent: arg for parent, arg in zip(node.parents, args) if parent} | {node: self.values[node]}
-            self._rules[key] = stand_in, traced, known, node
-        if (key, g) not in self._pulled:
-            stand_in, traced, given, first = self._rules[key]
-            known, varying = given | {stand_in: Array(g, node.shape)}, {stand_in}
-            for step in traced:
-                if not varying.isdisjoint(step.parents):
-                    varying.add(step)
-                if step not in known:
-                    known[step] = self._in_rule(step, known, step in varying, first, args)
-            self._pulled[key, g] = known[traced[-1]].entry
-        return self._pulled[key, g]
-
-    def _in_rule(self, node: Node, known: dict[Node, Array], varies: bool, owner: Node, operands: list[Value]) -> Array:
-        if node.op is LEAF:
-            return self.lowering.array(node.value)
-        if not varies and (plain := self._without_ties(node, known)) is not None:
-            return plain
-        # A key or a number that the rule passes on keeps its names.
-        passed = {id(arg): operand for arg, operand in zip(owner.args, operands)}
-        args = [known[parent] if parent else passed.get(id(arg), arg) for arg, parent in zip(node.args, node.parents)]
-        if owner.op is reductions.averaged and node.op is divide:
-            args[1] = Array(self.lowering.count(node.args[1]), ())
-        found = self._apply(node, args)
-        return found if varies else self._named.get(found) or self._abbreviated(found, node)
-
-    def _without_ties(self, node: Node, known: dict[Node, Array]) -> Array | None:
-        """Rules test for ties and zeros. Where the data has none, the formula is the textbook's, without them."""
-        if node.op is discrete.equal and all(node.parents):
-            mine, best = (p.parents[0] if p and p.op is detach else p for p in node.parents)
-            if best and best.op in _ORDER and mine in best.parents and not np.any(best.args[0] == best.args[1]):
-                other = best.operands[1 - best.parents.index(mine)]
-                rival = known[other] if isinstance(other, Node) else other
-                found = self.lowering.apply(_ORDER[best.op], [known[node.parents[0] or best], rival], node.shape)
-                return self._abbreviated(found, node)
-        tested = ancestors(
-            [node], lambda n: () if n in known and n is not node and n.op not in _PASS_ON_TESTS else n.parents
-        )
-        is_test = node.op in _TESTS or node.op in _PASS_ON_TESTS and any(n.op in _TESTS for n in tested)
-        is_uniform = is_test and node.value.size and np.all(node.value == node.value.flat[0])
-        return self.lowering.array(node.value) if is_uniform else None
-
-    def _abbreviated(self, found: Array, node: Node) -> Array:
-        """A rule may bring in an activation or a comparison that the forward pass never computed."""
-        may_invent = self.invents_names and not has_round(found.entry)
-        for entry in found.entry.entries():
-            base, part = entry.base, of_factor(entry)
-            letters = ACTIVATIONS.get(base.op) if isinstance(base, Call | Whole) else None
-            letters = "mk" if isinstance(base, Call) and base.is_indicator else letters
-            for coefficient, shift in ((1, 0), (-1, 1), (-1, 0), (1, -1)) if letters else ():
-                if found.entry == part.scaled(coefficient) + self.lowering.number(shift):
-                    named = self._named.get(Array(part, found.shape))
-                    if named is None and may_invent and self.simplifier.cost(part) > (3 if base.is_indicator else 2):
-                        value = node.value if (coefficient, shift) == (1, 0) else (node.value - shift) / coefficient
-                        name = self.algebra.letters.invent(letters or "", found.shape, value)
-                        named = self._define(name, Array(part, found.shape))
-                    if named is not None:
-                        return Array(named.entry.scaled(coefficient) + self.lowering.number(shift), found.shape)
-        return found

@@ -12,7 +12,8 @@ from typing import Any
 from ...eager.interpreter import node_of
 from ...eager.tensor import Tensor
 from ..names.scope import callers_scope
-from .diagram import Diagram, describe
+from .describing import describe
+from .diagram import Diagram
 from .dot import THEMES, to_dot
 from .render import render
 
