@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import pytest
+import scipy.sparse
 from helpers import assert_close, bce
 from matplotlib.mathtext import MathTextParser
 from programs import program
@@ -319,3 +320,23 @@ def test_the_steps_render_as_latex():
     u = x**2
     steps = mg.formula(np.sin(u), x).steps
     assert r"\frac{\partial L}{\partial u} &= \cos \left(u\right) \\" in steps._repr_latex_()
+
+
+def test_the_hessian_of_a_sparse_regression():
+    X, w = scipy.sparse.random(6, 3, density=0.6, format="csr", random_state=0), mg.parameter([0.1, 0.2, 0.3])
+    found = mg.formula(np.sum(np.exp(mg.matmul(X, w))), w, order=2)
+    dense = X.toarray()
+    assert found.expression == "X.T @ diag(exp(X @ w)) @ X"
+    assert np.allclose(eval(found.code, found.namespace), dense.T @ np.diag(np.exp(dense @ w.data)) @ dense)
+
+
+def test_a_filter_with_several_states():
+    q, mean, P, total = mg.parameter(0.5), 0.0, 1.0, 0.0
+    for y in np.random.default_rng(0).normal(size=8):
+        P = P + q
+        S = P + 1
+        K, v = P / S, y - mean
+        total += np.log(S) + v**2 / S
+        mean, P = mean + K * v, (1 - K) * P
+    found = mg.formula(total, q)
+    assert np.isclose(eval(found.code, found.namespace), mg.gradients(total, q))

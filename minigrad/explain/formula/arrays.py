@@ -59,6 +59,7 @@ class Arrays(ABC):
         self.counts: dict[int, Polynomial] = {}  # The symbol for a number of entries.
         self.typed: set[object] = set()  # What the forward pass has, such as x - y and not y - x. Formulas keep to it.
         self.symbols: dict[Name, Symbol] = {}
+        self._entries: dict[object, Polynomial] = {}
         self._derived: dict[object, Base] = {}
 
     @abstractmethod
@@ -89,10 +90,13 @@ class Arrays(ABC):
                     symbol.swaps = [(1, 0)]
         return self.symbols[name]
 
-    def named(self, name: Name, round: Round = NOW, rows: Sequence[Index] = ()) -> Polynomial:
+    def named(self, name: Name, round: Round = NOW, rows: tuple[Index, ...] = ()) -> Polynomial:
         """A name's entry at its own axes. Those of a Jacobian's `rows` come first."""
-        rounds = [Pick(round)] if name.is_family else []
-        return self.entry(self.symbol(name), (*rounds, *rows, *axes_of(name.shape[len(rows) :])))
+        if (name, round, rows) not in self._entries:
+            rounds = [Pick(round)] if name.is_family else []
+            positions: tuple[Position, ...] = (*rounds, *rows, *axes_of(name.shape[len(rows) :]))
+            self._entries[name, round, rows] = self.entry(self.symbol(name), positions)
+        return self._entries[name, round, rows]
 
     def entry(self, base: Base, positions: tuple[Position, ...]) -> Polynomial:
         """What is inside a call or a contraction may simplify when its positions meet, or are looked up."""
@@ -119,6 +123,9 @@ class Arrays(ABC):
             a, b = first.table, second.table
             if isinstance(a, range) and a == b:
                 return self.delta(first.args[0], second.args[0])
+            for fixed, sliced in ((first, second), (second, first)):
+                if isinstance(fixed.table, int) and isinstance(sliced.table, range) and fixed.table in sliced.table:
+                    return self.delta(sliced.args[0], Pick(sliced.table.index(fixed.table)))
             if isinstance(a, Round) and isinstance(b, Round) and a.is_fixed == b.is_fixed:
                 return ZERO
             if isinstance(a, int | range) and isinstance(b, int | range) and _are_apart(a, b):

@@ -105,7 +105,8 @@ class Derivation:
         if self._latest[0] is not node:
             self._latest = node, self._settle(node, g)
         g = self._latest[1]
-        chained, closed = (self._pull(node, i, form) for form in (g.chained, g.closed))
+        chained = self._pull(node, i, g.chained)
+        closed = chained if g.closed is g.chained else self._pull(node, i, g.closed)
         now, then = self.program.rounds.get(node), self.program.rounds.get(parent)
         if now is not None and then is None:
             return Gradient(by_round=[(now, chained, closed)])
@@ -152,8 +153,10 @@ class Derivation:
 
     def _settle(self, node: Node, g: Gradient) -> Gradient:
         """Simplify a node's whole gradient, and give it a line if it is to have one."""
-        chained = g.chained + self._over_rounds([(now, part) for now, part, _ in g.by_round])
-        closed = g.closed + self._over_rounds([(now, part) for now, _, part in g.by_round])
+        chained, closed = g.chained, g.closed
+        if g.by_round:
+            chained += self._over_rounds([(now, part) for now, part, _ in g.by_round])
+            closed += self._over_rounds([(now, part) for now, _, part in g.by_round])
         turn = self.program.turns.get(node)
         key = (turn.loop, turn.place) if turn else node, chained, closed, node in self._cuts
         if key not in self._settled:

@@ -150,7 +150,8 @@ class Entries:
         if (table, length) not in self._one_hots:
             letters = self.algebra.letters
             if isinstance(table, Symbol):
-                labels, shown = table.name, table.name.text + ("[t]" if table.name.is_family else "")
+                labels = table.name
+                shown = labels.note or labels.text + (f"[{self.counter.text}]" if labels.is_family else "")
                 shape = (*[index.length for index in axes_of(labels.shape)], length)
                 is_word = labels.text.isidentifier()
                 text = (

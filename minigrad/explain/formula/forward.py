@@ -38,13 +38,16 @@ class Forward:
         self._applied: dict[object, Array] = {}
         self._shifted: dict[tuple[Polynomial, int, bool], Polynomial] = {}
         self._families: dict[object, Name] = {}
+        self._normalising: set[Node] = set()  # Each length or spread that is divided by, and the quotient.
         self._changing: set[Name] = set()
 
     def run(self) -> None:
         graph = ancestors([self.program.root, self.program.target, *self.program.keys.values()])
         for node in graph:
             if node.op is divide:
-                self._note_counts(node.parents[1])
+                self._note_counts(divisor := node.parents[1])
+                if divisor and divisor.op is elementary.sqrt and divisor.requires_grad and divisor.value.size > 1:
+                    self._normalising |= {divisor, node}
         for node in graph:
             self.values[node] = self._value(node)
 
@@ -133,7 +136,8 @@ class Forward:
         if name is None and node not in self.wanted:
             if meaning in self._named and not has_round(meaning.entry):
                 return self._named[meaning]
-            is_long = self.simplifier.cost(meaning.entry) > (2.5 if node.op in ACTIVATIONS else _LONG)
+            is_notable = node.op in ACTIVATIONS or node in self._normalising
+            is_long = self.simplifier.cost(meaning.entry) > (2.5 if is_notable else _LONG)
             if not (is_long and self.invents_names) or node is program.root:
                 return meaning
         return self._define(name or self.name_of(node), meaning, node)

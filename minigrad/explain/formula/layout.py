@@ -95,14 +95,11 @@ class Arranger:
             for own in dict.fromkeys([layout, *(_natural_layouts(layout) if is_derived else ())]):
                 written = self._direct(x, own, sign)
                 if written is not None:
-                    is_turned_twice = (
-                        own != layout and len(x.indexes) > 1 and any(is_a(part, permuted) for part in steps_in(written))
-                    )
-                    found.append(
-                        self.penalised(
-                            converted(written, own[len(own) - ndim_of(written) :], layout), 8 if is_turned_twice else 0
-                        )
-                    )
+                    # A lecturer does not transpose the parts only to transpose the whole again.
+                    turns = sum(is_a(part, permuted) for part in steps_in(written)) if own != layout else 0
+                    is_turned = len(own) == len(layout) > 1 or len(x.indexes) > 1
+                    turned = converted(written, own[len(own) - ndim_of(written) :], layout)
+                    found.append(self.penalised(turned, 12 * turns if is_turned else 0))
             self._written[x, sign, layout] = self.cheapest(found)
         return self._written[x, sign, layout]
 

@@ -130,7 +130,7 @@ class Polynomial(_Keyed):
         return bool(self.terms)
 
     def __add__(self, other: "Polynomial") -> "Polynomial":
-        return Polynomial(self.terms + other.terms)
+        return Polynomial(self.terms + other.terms) if self.terms and other.terms else self or other
 
     def __neg__(self) -> "Polynomial":
         return self.scaled(-1)

@@ -1,6 +1,7 @@
 """From a call of `formula` to its answer: which derivation to show, checked against autograd's numbers."""
 
 import ast
+import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -39,7 +40,9 @@ from .result import Formula
 MAX_OPS = 300  # Beyond this many ops, counting a loop's once, or so many seconds, the steps are the rules' own.
 MAX_SECONDS = 3.0
 _SECONDS_A_NODE = 3e-4  # More is allowed for the rounds of a long loop.
-_LONGEST = (40, 14)  # What a gradient may cost before it becomes a named step: at first, and if the result is long.
+# What a gradient may cost before it becomes a named step: at first, if the result is long, and if that took too long.
+_LONGEST = (40, 14, 4)
+_LARGEST_DENSE = 10**7
 _LONG_RESULT = 110  # Characters.
 
 
@@ -112,8 +115,9 @@ class Request:
         hides = form.op in (softplus, logsumexp) and any(n in self.naming.texts for n in skipped_by(node))
         return form if form.op in (sigmoid, softmax, softplus, logsumexp) and not hides else node
 
-    def _derived(self, program: Program, denied: frozenset[str], longest: float) -> Formula:
-        derivation = Derivation(program, denied, self.deadline - time.monotonic(), longest)
+    def _derived(self, program: Program, denied: frozenset[str], longest: float, share: float = 1) -> Formula:
+        """It may take this `share` of the time that is left."""
+        derivation = Derivation(program, denied, share * (self.deadline - time.monotonic()), longest)
         derivation.run(self.seed, self.is_jacobian)
         equations = equations_of(derivation)
         return self._with_code(Formula(equations, self.loss, self.order, True), equations)
@@ -129,7 +133,10 @@ class Request:
         if len(once) > MAX_OPS:
             raise TooTangled
         denied: frozenset[str] = frozenset()
-        longest, best = _LONGEST[0], self._derived(program, denied, _LONGEST[0])
+        try:
+            longest, best = _LONGEST[0], self._derived(program, denied, _LONGEST[0], share=0.6)
+        except TooTangled:
+            return self._derived(program, denied, _LONGEST[2])
         if max(map(len, str(best).splitlines())) > _LONG_RESULT:
             with suppress(TooTangled):
                 stepwise = self._derived(program, denied, _LONGEST[1])
@@ -145,6 +152,9 @@ class Request:
     def _with_code(self, found: Formula, equations: Equations, by_rows: Name | None = None) -> Formula:
         code = Code()
         found.code, found.namespace = equations.as_code(code), code.namespace
+        for text, x in found.namespace.items() if self.is_jacobian and found.simplified else ():
+            if hasattr(x, "toarray") and math.prod(x.shape) <= _LARGEST_DENSE:  # For a sparse matrix, * is a product.
+                found.namespace[text] = x.toarray()
         shape = np.shape(equations.lines[-1].forms[-1])
         if by_rows is not None:
             units = f"np.eye({np.size(self.probe)}).reshape({(-1, *np.shape(self.probe))})"

@@ -90,7 +90,7 @@ class Formula:
             if name.note and name not in defined:
                 notes.append(f"{name.text}{f'[{equations.counter.text}]' if name.is_family else ''} is {name.note}")
             if name.before is not None and name in earlier:
-                notes.append(f"{name.text}[{name.before}] is the value before the loop")
+                notes.append(f"{name.text}[{name.before}] is the value that these rounds start from")
         ops = {part.op for part in parts}
         return notes + [meaning for op, meaning in MEANINGS.items() if op in ops]
 

@@ -17,6 +17,7 @@ from ...ops.elementary import exp, log, sqrt
 from ...ops.linalg import inv
 from ...ops.products import matmul
 from ...ops.shapes import permuted
+from .source import text_of
 
 Atoms: TypeAlias = dict[str, Node]  # By their text.
 _OPERATORS: dict[type, Op] = {
@@ -85,7 +86,7 @@ def operation(expression: ast.expr) -> tuple[Op, list[ast.expr]] | None:
     elif isinstance(expression, ast.Attribute) and expression.attr == "T":
         op, operands = permuted, [expression.value]
     elif isinstance(expression, ast.Call) and len(expression.args) == 1 and not expression.keywords:
-        op, operands = _FUNCTIONS.get(ast.unparse(expression.func)), expression.args
+        op, operands = _FUNCTIONS.get(text_of(expression.func)), expression.args
     return None if op is None else (op, operands)
 
 
@@ -110,7 +111,7 @@ def built(expression: ast.expr, atoms: Atoms) -> Node:
         return leaf(np.asarray(expression.value)[()])
     found = operation(expression)
     if found is None:
-        return atoms[ast.unparse(expression)]
+        return atoms[text_of(expression)]
     op, operands = found[0], [built(operand, atoms) for operand in found[1]]
     settings = [tuple(range(len(operands[0].shape)))[::-1]] if op is permuted else []
     return record(op, [*operands, *settings])

@@ -25,6 +25,7 @@ from .arrays import form_of
 from .loops import Turn
 from .operands import Operand, Use
 from .scope import Scope
+from .source import text_of
 
 PI = ("np.pi", "numpy.pi", "math.pi")
 _ANY_NUMBER = np.float64(0.625)
@@ -89,7 +90,7 @@ class Data:
     def _leaf(self, use: Use, atom: ast.expr, value: Value, is_known: bool = True) -> Node:
         node = leaf(value)
         self.leaves[node] = Datum(use.operand, atom, is_known=is_known)
-        self.note(ast.unparse(atom), use.operand.node, node)
+        self.note(text_of(atom), use.operand.node, node)
         if not is_known:
             self._guesses.add(node)
         return node
@@ -97,7 +98,7 @@ class Data:
     @np.errstate(all="ignore")
     def _explained(self, use: Use, value: Array) -> Node:
         """If no values for its atoms fit, the whole expression is one symbol."""
-        atoms = {ast.unparse(atom): atom for atom in atoms_in(use.expression)}
+        atoms = {text_of(atom): atom for atom in atoms_in(use.expression)}
         for found in self._solutions(use, atoms, value):
             with suppress(*_FAULTS):
                 if is_close(built(use.expression, found).value, value):
@@ -109,7 +110,7 @@ class Data:
         sure = {text: self._sure_values(use, text, value) for text in atoms}
         for nodes in islice(product(*[sure[text] + self._in_scope(text) for text in atoms]), _MOST_TRIALS):
             yield dict(zip(atoms, nodes))
-        occurrences = [ast.unparse(atom) for atom in atoms_in(use.expression)]
+        occurrences = [text_of(atom) for atom in atoms_in(use.expression)]
         once = [text for text in atoms if occurrences.count(text) == 1]
         has_roots = any(isinstance(part, ast.Pow) for part in ast.walk(use.expression))  # They lose the sign.
         for unknown in sorted(once, key=lambda text: bool(sure[text])):
@@ -161,6 +162,6 @@ def _reshaped_variable(atom: ast.expr) -> ast.Name | None:
     if isinstance(atom, ast.Call) and isinstance(atom.func, ast.Attribute) and atom.func.attr in _RESHAPES:
         owner = atom.func.value
     elif isinstance(atom, ast.Subscript):
-        parts = set(ast.unparse(atom.slice).strip("()").split(", "))
+        parts = set(text_of(atom.slice).strip("()").split(", "))
         owner = atom.value if parts <= {":", "None", "np.newaxis", "..."} else None
     return owner if isinstance(owner, ast.Name) else None

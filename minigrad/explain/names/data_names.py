@@ -13,7 +13,7 @@ from .arrays import description_of, fingerprint, is_obvious, letters_for
 from .data import PI, Datum
 from .loops import Turn
 from .name import COUNTER, Letters, Member, Name
-from .source import stem_of, word_in
+from .source import stem_of, text_of, word_in
 from .variables import with_number
 
 _LONGEST_TEXT = 24  # Source that is longer than this gets a letter.
@@ -49,20 +49,20 @@ class DataNames:
         for node, datum in self.leaves.items():
             user, *position = datum.operand
             turn = self.turns.get(user)
-            columns[(turn.loop, turn.place) if turn else user, *position, _text_of(datum)].append(node)
+            columns[(turn.loop, turn.place) if turn else user, *position, _spelling(datum)].append(node)
         found: dict[str | None, dict[object, list[Node]]] = defaultdict(dict)
         for nodes in columns.values():
             datum = self.leaves[nodes[0]]
             if datum.operand.node in self.turns and len({fingerprint(node.value) for node in nodes}) > 1:
                 self._name_family(nodes)
             else:
-                found[_text_of(datum)].setdefault(fingerprint(nodes[0].value), []).extend(nodes)
+                found[_spelling(datum)].setdefault(fingerprint(nodes[0].value), []).extend(nodes)
         return found
 
     def _name(self, nodes: list[Node], number: str | None) -> Name:
         """With a `number`, the same text stands for other values too."""
         datum, value = self.leaves[nodes[0]], nodes[0].value
-        text, stem = _text_of(datum), datum.expression and stem_of(datum.expression)
+        text, stem = _spelling(datum), datum.expression and stem_of(datum.expression)
         if text in PI:
             name = Name("pi")
         elif better := self._better_text(datum, nodes[0], number is not None):
@@ -90,27 +90,30 @@ class DataNames:
             return
         text, offset = _family_in(datum, self.turns[datum.operand.node].loop.counter)
         values = {t + offset: node.value for node, t in zip(nodes, rounds)}
-        family = self._families.get(text or _text_of(datum))
+        family = self._families.get(text or _spelling(datum))
         if family is None or any(not np.array_equal(family.value.get(t, x), x) for t, x in values.items()):
             if text and family is None and isinstance(datum.expression, ast.Subscript):
                 family = Name(text, first.shape)  # The whole array may have this name as well.
             elif text:
                 family = Name(self.letters.fresh(text), first.shape)
+                family.note = (
+                    "" if family.text == text else f"the value of {_spelling(datum)} at another point of that round"
+                )
             else:
                 family = self.letters.invent(letters_for(first, datum.operand.node), first.shape)
-                source = _text_of(datum)
+                source = _spelling(datum)
                 family.note = f"{f'the value of {source}' if source else description_of(first)} in that round"
             family.value, family.is_family, family.is_constant = {}, True, True
-            self._families[text or _text_of(datum)] = family
+            self._families[text or _spelling(datum)] = family
         family.value |= values
         self.members |= {node: Member(family, t + offset) for node, t in zip(nodes, rounds)}
 
 
-def _text_of(datum: Datum) -> str | None:
+def _spelling(datum: Datum) -> str | None:
     expression = datum.expression
     if expression is None:
         return datum.variable
-    text = ast.unparse(expression)
+    text = text_of(expression)
     is_entry = isinstance(expression, ast.Subscript) and word_in(expression.slice)
     is_attribute = isinstance(expression, ast.Attribute) and not operation(expression) and text not in PI
     return (stem_of(expression) or text) if is_entry or is_attribute else text
@@ -123,5 +126,5 @@ def _family_in(datum: Datum, counter: str | None) -> tuple[str | None, int]:
         return expression.id, 0
     if not isinstance(expression, ast.Subscript) or counter is None:
         return None, 0
-    found = re.fullmatch(rf"{counter}( [-+] \d+)?", ast.unparse(expression.slice))
+    found = re.fullmatch(rf"{counter}( [-+] \d+)?", text_of(expression.slice))
     return (stem_of(expression.value), int((found[1] or "0").replace(" ", ""))) if found else (None, 0)

@@ -15,7 +15,7 @@ from .loops import find_turns
 from .name import Letters, Name
 from .operands import Instructions, Operand, Use, operands_of
 from .scope import Scope
-from .source import ARGUMENT, settled
+from .source import ARGUMENT, settled, text_of
 from .variables import best_names, told_apart, typed_variables, with_number
 
 
@@ -68,7 +68,7 @@ class Naming:
         data = Data(self.scope, self.turns)
         for use in uses:
             if use.operand.parent is not None and not self._is_data(use.operand):
-                data.note(ast.unparse(use.expression), use.operand.node, use.operand.parent)
+                data.note(text_of(use.expression), use.operand.node, use.operand.parent)
         for node, text in self.texts.items():
             data.note(text, node, node)
         data.read([use for use in uses if self._is_data(use.operand)])

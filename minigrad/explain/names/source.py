@@ -150,6 +150,12 @@ def _positions(code: CodeType, filename: str) -> list[tuple[int | None, ...]]:
     return list(code.co_positions())
 
 
+@lru_cache(4096)
+def text_of(node: ast.AST) -> str:
+    """A loop asks for the same text in each round."""
+    return ast.unparse(node)
+
+
 def settled(site: Site) -> Site:
     """Once Python has specialised an instruction, it reports a later offset in the same expression."""
     code, at = site[0], site[1] // 2
