@@ -148,7 +148,7 @@ class Search:
         # What returns a wrong value is not the place for more arithmetic, if it can be mended where it is made.
         is_wrong = self.standing[self._first_wrong(found[0].statement)] is Standing.UNKNOWN
         additions = [r for r in found[1:] if r.size >= Size.INSERTION and _passed_on(self._first_wrong(r.statement))]
-        if is_wrong and not self._is_a_value(found[0].statement):
+        if is_wrong and found[0].edit and not self._is_a_value(found[0].statement):
             return [repair for repair in found if repair not in additions]
         return found
 
