@@ -1,7 +1,9 @@
-"""Writes the pages that come from the source, and the pictures: python docs/generate.py"""
+"""Writes the pages that come from the source, the pictures and the notebook's outputs: python docs/generate.py"""
 
 import doctest
 import inspect
+import json
+import linecache
 import textwrap
 from contextlib import chdir
 from pathlib import Path
@@ -15,6 +17,7 @@ from minigrad.ops import discrete
 from minigrad.ops.special import SCIPY
 
 DOCS = Path(__file__).parent
+NOTEBOOK = DOCS.parent / "examples" / "walkthrough.ipynb"
 
 
 def examples(path):
@@ -99,11 +102,34 @@ def api_page():
     return "\n".join(lines) + "\n"
 
 
+def _displayed(result):
+    """What Jupyter would store for a cell's result."""
+    data = {"text/plain": str(result)}
+    for kind, method in (("text/html", "_repr_html_"), ("text/latex", "_repr_latex_")):
+        if hasattr(result, method):
+            data[kind] = getattr(result, method)()
+    return result._repr_mimebundle_() if isinstance(result, mg.Drawing) else data
+
+
+def run_notebook():
+    """The notebook with fresh outputs, and each cell's result. Names come from a cell's source, as in Jupyter."""
+    notebook, scope, results = json.loads(NOTEBOOK.read_text("utf-8")), {}, []
+    for count, cell in enumerate((cell for cell in notebook["cells"] if cell["cell_type"] == "code"), 1):
+        lines, name = cell["source"], f"<cell {count}>"
+        linecache.cache[name] = (0, None, lines, name)
+        exec(compile("".join(lines[:-1]), name, "exec"), scope)
+        results.append(eval(compile("\n" * (len(lines) - 1) + lines[-1], name, "eval"), scope))
+        output = {"data": _displayed(results[-1]), "execution_count": count, "metadata": {}}
+        cell |= {"execution_count": count, "outputs": [output | {"output_type": "execute_result"}]}
+    return notebook, results
+
+
 PAGES = {"functions.md": functions_page, "api.md": api_page}
 
 if __name__ == "__main__":
     for name, page in PAGES.items():
         (DOCS / name).write_text(page(), "utf-8")
+    NOTEBOOK.write_text(json.dumps(run_notebook()[0], indent=1, ensure_ascii=False) + "\n", "utf-8")
     test = examples(DOCS / "pictures.md")
     with chdir(DOCS / "pictures"):
         doctest.DocTestRunner().run(test)

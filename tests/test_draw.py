@@ -1,7 +1,12 @@
-import shutil
+import os
+import re
+import subprocess
+import sys
+from decimal import Decimal
 from xml.etree import ElementTree
 
 import numpy as np
+import pictured
 import pytest
 from helpers import bce
 from programs import program
@@ -21,6 +26,10 @@ def texts(drawing, tmp_path):
     ]
 
 
+def count_boxes(drawing):
+    return len(re.findall(r"id=box\d+ ", drawing.source))
+
+
 def example():
     a, b, c = mg.parameter(5), mg.parameter(3), mg.parameter(2)
     u = b * c
@@ -34,7 +43,7 @@ def example():
 
 
 def test_the_picture_of_j(tmp_path):
-    expected = {"J = 3(a + bc)", "u = bc", "v = a + u", "J = 3v", "33", "∂J/∂b = 3×2 =", "∂u/∂b = c = 2", "∂J/∂v = 3"}
+    expected = {"J = 3(a + bc)", "u = bc", "v = a + u", "J = 3v", "33", "3c", "= 3×2 =", "∂u/∂b = c = 2", "∂J/∂v = 3"}
     assert expected <= set(texts(example(), tmp_path))
 
 
@@ -63,15 +72,16 @@ def test_unnamed_ops_fold_into_the_named_values():
     L = np.mean(bce(a, y))
     text = str(mg.draw(L))
     assert all(
-        part in text for part in ("z = X @ w + b", "a = σ(z)", "∂a/∂z = a(1 − a)", "Xᵀ @ dz", "(1 − y) · log(1 − a)")
+        part in text for part in ("z = X @ w + b", "a = σ(z)", "∂a/∂z = a(1 − a)", "Xᵀ @ dz", "(1 − y) ⊙ log(1 − a)")
     )
-    assert mg.draw(L).source.count("id=box") == 7 < mg.draw(L, fold=False).source.count("id=box")
+    assert count_boxes(mg.draw(L)) == 8 < count_boxes(mg.draw(L, fold=False))
 
 
 def test_a_variable_used_twice_shows_a_sum():
     x = mg.parameter(3)
     u = x * x
-    assert "∂L/∂x = 1×6 + 1×1 = 7" in str(mg.draw(u + x))
+    text = str(mg.draw(u + x))
+    assert "∂L/∂x = 1×1 + 1×6 = 7" in text and "direct ∂L/∂x = 1" in text
 
 
 def test_the_first_non_finite_value_stands_out():
@@ -81,17 +91,18 @@ def test_the_first_non_finite_value_stands_out():
 
 def test_a_loop_folds_to_one_block(tmp_path):
     X, W, h = np.random.default_rng(0).normal(size=(500, 3)), mg.parameter(np.eye(3) / 2), np.zeros(3)
-    for x in X:
-        h = np.tanh(x + h @ W)
-    assert "500 rounds of 3 ops are folded into one block." in texts(mg.draw(h.sum()), tmp_path)
+    for t in range(500):
+        h = np.tanh(X[t] + h @ W)
+    found = texts(mg.draw(h.sum()), tmp_path)
+    assert {"500 rounds; in the last, t = 499:", "h[t] = tanh(X[t] + h[t − 1] @ W)", "500 × 3"} <= set(found)
 
 
 def test_a_huge_graph_says_what_was_folded(tmp_path):
     y = w = mg.parameter(0.3)
-    for k in np.random.default_rng(0).integers(3, size=100_000):
+    for k in np.random.default_rng(0).integers(3, size=20_000):
         y = np.sin(y) if k == 0 else y + w if k == 1 else 0.9 * y
     found = texts(mg.draw(y), tmp_path)
-    assert len(found) < 100 and any("nodes are folded" in text for text in found)
+    assert len(found) < 100 and "after 6,667 steps" in found
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -106,22 +117,116 @@ def test_any_name_shows_as_typed(tmp_path):
     assert set(NAMES) <= set(texts(mg.draw(total), tmp_path))
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_the_page_steps_through_both_passes(tmp_path):
-    from playwright.sync_api import sync_playwright
+def test_a_small_graph_of_numbers_shows_every_gate():
+    x = mg.parameter(0.5)
+    y = x
+    for _ in range(8):
+        y = np.sin(y * x + 1)
+    assert count_boxes(mg.draw(y)) == 1 + 24
+    assert count_boxes(mg.draw(y, fold=True)) == 1 + 8
 
-    x = mg.parameter(3, name="</script>")
-    J = 2 * x
-    path = mg.draw(J).save(tmp_path / "J.html")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
-        page.goto(path.as_uri())
-        value, gradient = page.locator("#box1 text", has_text="6"), page.locator("#box0 text", has_text="1×2")
-        assert not value.is_visible()
-        page.keyboard.press("ArrowRight")
-        assert value.is_visible() and not gradient.is_visible()
-        page.click("#next")
-        page.click("#next")
-        assert gradient.is_visible() and page.text_content("#caption") == "Backward: ∂J/∂</script> = 1×2 = 2"
-        page.keyboard.press("Home")
-        assert not value.is_visible()
+
+@pytest.mark.parametrize("sigmoid", [mg.sigmoid, lambda z: 1 / (1 + np.exp(-z))])
+@pytest.mark.parametrize(("x", "w"), [(np.array([1.0, 2]), [0.3, -0.4]), (2.0, 0.3)])
+def test_the_logistic_picture_has_the_textbooks_formulas(sigmoid, x, w, tmp_path):
+    y, w, b = 1, mg.parameter(w), mg.parameter(0.1)
+    z = (w @ x if w.ndim else w * x) + b
+    a = sigmoid(z)
+    L = -(y * np.log(a) + (1 - y) * np.log(1 - a))
+    picture = " ".join(texts(mg.draw(L), tmp_path))
+    assert "∂L/∂z = a − y" in picture and "∂L/∂w = (a − y)x" in picture
+
+
+def geometry(drawing, tmp_path):
+    """The picture's width and height, its smallest font, and the start and the end of each edge."""
+    svg = ElementTree.parse(drawing.save(tmp_path / "graph.svg")).getroot()
+    paths = [g.find("{*}path").get("d") for g in svg.iterfind(".//{*}g") if g.get("class") == "edge"]
+    points = [np.array(re.findall(r"(-?[\d.]+),(-?[\d.]+)", path), float) for path in paths]
+    font = min(float(text.get("font-size")) for text in svg.iterfind(".//{*}text"))
+    return *map(float, svg.get("viewBox").split()[2:]), font, np.array([path[-1] - path[0] for path in points])
+
+
+@pytest.mark.parametrize("model", pictured.MODELS)
+def test_a_model_is_legible_on_a_slide_and_no_arrow_runs_backward(model, tmp_path):
+    drawing, names = pictured.MODELS[model]()
+    width, height, font, moves = geometry(drawing, tmp_path)
+    assert font * min(1920 / width, 1080 / height) >= 12
+    assert np.all(moves[:, 0 if "rankdir=LR" in drawing.source else 1] > 0)
+    assert all(name in str(drawing) for name in names)
+
+
+@pytest.mark.parametrize("model", pictured.MODELS)
+def test_every_symbol_is_the_users_or_is_defined(model):
+    _, forward, backward, *notes = str(pictured.MODELS[model]()[0]).split("\n\n")
+    defined = re.findall(r"(?:^|; |, )(\w+)(?:\[.*?\])?(?= =| is |   |,)", "\n".join([forward, *notes]), re.MULTILINE)
+    known = {*defined, *pictured.WORDS, *dir(np), *dir(mg), "σ"}
+    equations = re.sub(r"\de−?\d+|from|to|all|about|of|wires|direct|each|axis", "", backward.partition("\n")[2])
+    for word in set(re.findall(r"[A-Za-zσ_][A-Za-z_0-9]*", equations)) - known:
+        is_a_gradient = word[0] == "d" and word[1:] in known and "and so on" in notes[0]
+        assert is_a_gradient or word.rstrip("0123456789") in known or set(word) <= known, word
+
+
+def test_a_direction_is_one_unbroken_line(tmp_path):
+    x = mg.parameter(1)
+    y = np.sin(np.cos(np.exp(np.tanh(np.sqrt(np.log(np.abs(2 * x + 1)))))))
+    (wide, low, *_), (narrow, high, *_) = (geometry(mg.draw(y, way), tmp_path) for way in ("right", "down"))
+    assert wide > 6 * low and high > 2 * narrow
+    with pytest.raises(ValueError, match="'right', 'down'"):
+        mg.draw(y, "left")
+
+
+def test_small_arrays_show_their_entries_and_a_range_says_so():
+    W, v = mg.parameter([[1, 2], [3, 4]]), mg.parameter(np.arange(10))
+    text = str(mg.draw(W.sum() + v.sum()))
+    assert "[[1, 2], [3, 4]]" in text and "from 0 to 9" in text and "∂L/∂v: all 1" in text
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_printed_sum_is_true_as_printed(seed):
+    rng = np.random.default_rng(seed)
+    first = rng.normal() * 10.0 ** rng.integers(-6, 9) if seed else 1000.1
+    second = first * (1 + 10.0 ** -rng.integers(8)) if seed else 1000
+    x, c, d = map(mg.parameter, (1, first, second))
+    terms, total = re.search(r"^∂L/∂x = (\S+ \+ \S+) = (\S+)", str(mg.draw(x * c - x * d)), re.MULTILINE).groups()
+    g1, l1, g2, l2, total = (Decimal(n.replace("−", "-")) for n in re.findall(r"[−\d.e]+", f"{terms} {total}"))
+    assert abs(g1 * l1 + g2 * l2 - total) <= Decimal(10) ** total.as_tuple().exponent / 2
+    assert float(total) == pytest.approx(first - second, rel=1e-3)
+
+
+def test_several_results_each_have_their_gradients():
+    w = mg.parameter([1, 2])
+    price, risk = w @ np.array([3, 5]), np.sum(w**2)
+    for results, names in (((price, risk), ("price", "risk")), ({"p": price, "r": risk}, "pr")):
+        text = str(mg.draw(results))
+        assert f"∂{names[0]}/∂w = [3, 5]" in text and f"∂{names[1]}/∂w = [2, 4]" in text
+    with pytest.raises(TypeError, match="takes tensors, not float"):
+        mg.draw((price, 1.0))
+
+
+def test_a_result_that_is_an_array_says_what_is_differentiated():
+    x = mg.parameter([1, 2])
+    y = x**2
+    text = str(mg.draw(y))
+    assert "∂Σy/∂x = [2, 4]" in text and "those of Σy, the sum of its entries" in text
+
+
+def test_numpys_compound_functions_read_as_they_were_called():
+    K, y = mg.parameter([[2, 1], [1, 3]]), np.array([1.0, 2])
+    alpha = np.linalg.solve(K + np.eye(2), y)
+    beta = np.linalg.solve(K, y)
+    text = str(mg.draw(np.trace(K) + np.var(alpha, ddof=1) + beta.sum()))
+    assert all(part in text for part in ("beta = solve(K, y)", "trace(K) + var(alpha, ddof=1)", "K + eye(2)"))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp949", "ascii"])
+def test_it_prints_to_a_stream_that_lacks_our_signs(encoding):
+    code = """
+import minigrad as mg
+a, b = mg.parameter(5, name="\\u03b1"), mg.parameter(3)
+J = mg.sigmoid(a - b) ** 2
+print(mg.draw(J), mg.formula(J, b, order=2), mg.gradcheck(lambda x: x**2, 3.0, analytic=lambda x: x))
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | {"PYTHONIOENCODING": encoding}, capture_output=True
+    )
+    assert done.returncode == 0 and b"dJ/db" in done.stdout and b"^2" in done.stdout

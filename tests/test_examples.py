@@ -1,4 +1,5 @@
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -17,12 +18,13 @@ def test_an_example_runs_and_its_own_asserts_hold(path, tmp_path):
     assert "minigrad" not in done.stderr
 
 
-def test_the_notebook():
-    scope, shown = {}, []
-    for cell in json.loads((EXAMPLES / "walkthrough.ipynb").read_text("utf-8"))["cells"]:
-        if cell["cell_type"] == "code":
-            exec("".join(cell["source"][:-1]), scope)
-            shown.append(eval(cell["source"][-1], scope))
-    assert all("<svg" in x._repr_mimebundle_()["image/svg+xml"] for x in shown if isinstance(x, mg.Drawing))
+def test_the_notebook_runs_and_has_its_outputs():
+    def texts(notebook):
+        return [output["data"]["text/plain"] for cell in notebook["cells"] for output in cell.get("outputs", ())]
+
+    fresh, shown = runpy.run_path(str(EXAMPLES.parent / "docs" / "generate.py"))["run_notebook"]()
+    stored = (EXAMPLES / "walkthrough.ipynb").read_text("utf-8")
+    assert texts(json.loads(stored)) == texts(fresh), "run python docs/generate.py"
+    assert stored.count('"image/svg+xml": "<svg') == sum(isinstance(x, mg.Drawing) for x in shown) == 3
     assert [x.expression for x in shown if isinstance(x, mg.Formula)] == ["3 * c", "X.T @ (P - Y) / m"]
     assert [bool(x) for x in shown if isinstance(x, mg.Report)] == [False, True] and shown[-1] > 0.9

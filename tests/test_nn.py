@@ -92,5 +92,5 @@ def test_pictures_and_formulas_use_the_models_names():
     X = LOGITS
     model = nn.Sequential(nn.Linear(3, 5, seed=0), nn.Tanh(), nn.Linear(5, 3, seed=1))
     L = nn.cross_entropy(model(X), LABELS)
-    assert mg.draw(L).source.count("subgraph cluster") == 2 and "model[2].bias" in str(mg.draw(L))
+    assert mg.draw(L, "right").source.count(">Linear<") == 2 and "model[2].bias" in str(mg.draw(L))
     assert "dZ2 = (softmax(Z2) - Y) / m" in str(mg.formula(L, model[0].weight))

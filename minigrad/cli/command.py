@@ -6,47 +6,43 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from ..eager.interpreter import node_of
 from ..eager.non_finite import NonFiniteWarning
-from ..eager.tensor import Tensor
 from ..explain.formula import derive
 from ..explain.names.scope import Scope
-from ..explain.picture.describing import describe
+from ..explain.notation import Text
 from ..explain.picture.draw import FORMATS, Drawing
+from ..explain.picture.scene import Scene
+from ..explain.picture.terms import TooLong
 from ..transforms import gradients
-from .reader import Reader, ReadError
+from .problem import Problem, problem_of
+from .reader import ReadError
 
 _MAX_FORMULAS = 8
+_LONGEST_FORMULA = 20  # Lines.
+_KINDS = ("a number", "a vector", "a matrix")
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "minigrad",
-        usage='minigrad "J = 3(a + bc)" a=5 b=3 c=2 [-o J.svg] [--theme light]',
+        usage='minigrad "J = 3(a + bc)" a=5 b=3 c=2 [-o J.svg] [--theme light] [--fold | --no-fold]',
         description="Differentiate an expression: print its forward and backward passes and its gradients as formulas. "
-        "Join statements with ';'. Give each input a value: a=5, w=[1,2] or X=[[1,2],[3,4]].",
+        "Join statements with ';'. Give each input a value: a=5, w=[1,2] or X=[[1,2],[3,4]]. "
+        "Without values it gives the formulas alone.",
         allow_abbrev=False,
     )
     parser.add_argument("-o", "--output", metavar="FILE", help=f"also draw it, as {', '.join(FORMATS)}")
     parser.add_argument("--theme", choices=("dark", "light"), default="dark")
+    parser.add_argument("--direction", choices=("right", "down"), help="by default, whatever fits a slide")
+    parser.add_argument(
+        "--fold", action=argparse.BooleanOptionalAction, help="a box for named values only, or for each op"
+    )
     return parser
-
-
-def _evaluate(text: str, values: str) -> tuple[Tensor, dict[str, Tensor]]:
-    variables: dict[str, Tensor] = {}
-    if values and Reader(values, variables).program()[0] not in variables:
-        raise ReadError("give each value as name=value, with a point for decimals: a=1.5; and quote the expression")
-    name, result = Reader(text, variables).program()
-    if not isinstance(result, Tensor) or not result.requires_grad:
-        raise ReadError("the expression has no variables, so there is nothing to differentiate")
-    if result.size != 1:
-        raise ReadError(
-            f"{name} has shape {result.shape}, but a gradient needs one number: wrap it in sum(...) or mean(...)"
-        )
-    return (result if result.name == name else (+result if result.name else result).named(name)), variables
 
 
 def _statements(words: Sequence[str]) -> str:
@@ -60,24 +56,45 @@ def _statements(words: Sequence[str]) -> str:
     )
 
 
-def _run(words: list[str], output: str | None, theme: str) -> None:
+def _print_formulas(problem: Problem) -> None:
+    inputs = [x for x in problem.variables.values() if x.is_parameter]
+    for x in inputs[:_MAX_FORMULAS]:
+        found = derive(node_of(problem.result), node_of(x), Scope(dict(problem.variables)))
+        if str(found).count("\n") > _LONGEST_FORMULA and not problem.missing:
+            break
+        print(found)
+
+
+def _print_reading(problem: Problem) -> None:
+    """With no numbers to go by, the reader must see how the text was understood."""
+    scene = Scene({node_of(problem.result): None}, Scope(dict(problem.variables)))
+    named = [node for node in scene.outline.ops if node in scene.labels.given]
+    for node in named:
+        with suppress(TooLong):
+            print(f"{scene.labels.of(node).text} = {Text()(scene.terms.of(node, set(scene.outline.ops) - set(named)))}")
+    kinds = [f"{name} ({_KINDS[problem.variables[name].ndim]})" for name in problem.missing]
+    print(f"No value was given for {', '.join(kinds)}, so here are the formulas alone.", end="\n\n")
+
+
+def _run(words: list[str], options: argparse.Namespace) -> None:
     if unknown := [word for word in words[1:] if re.match("--?[a-z]{2}|-[a-z]$", word)]:
         raise ReadError(f"there is no option {unknown[0]}; see minigrad --help")
     if len(words) > 1 and re.fullmatch(r"\w+=[-\d.,\[\]]+", words[0]):
         words = [words[-1], *words[:-1]]  # The values came first.
-    result, variables = _evaluate(words[0], _statements(words[1:]))
-    inputs = [x for x in variables.values() if x.is_parameter]
+    problem = problem_of(words[0], _statements(words[1:]))
+    if problem.missing:
+        if options.output:
+            raise ReadError(f"a picture needs values: give {' '.join(f'{name}=…' for name in problem.missing)}")
+        _print_reading(problem)
+        return _print_formulas(problem)
     with warnings.catch_warnings(action="error", category=NonFiniteWarning):
-        gradients(result, inputs)
-    drawing = Drawing(describe(node_of(result), Scope(dict(variables)), None), theme)
+        gradients(problem.result, [x for x in problem.variables.values() if x.is_parameter])
+    scope = Scope(dict(problem.variables))
+    drawing = Drawing({node_of(problem.result): None}, scope, options.fold, options.theme, direction=options.direction)
     print(drawing, end="\n\n")
-    for x in inputs[:_MAX_FORMULAS]:
-        found = derive(node_of(result), node_of(x), Scope(dict(variables)))
-        if str(found).count("\n") > 20:
-            break
-        print(found)
-    if output:
-        print(f"\nWrote {drawing.save(output)}")
+    _print_formulas(problem)
+    if options.output:
+        print(f"\nWrote {drawing.save(options.output)}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -91,7 +108,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     try:
         with np.errstate(all="ignore"):
-            _run(words, options.output, options.theme)
+            _run(words, options)
     except (ValueError, RuntimeError, OSError, NonFiniteWarning) as error:
         print(f"minigrad: {error}", file=sys.stderr)
         return 1

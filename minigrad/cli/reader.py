@@ -9,158 +9,174 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from ..core.op import NUMPY, Value
-from ..eager import functions
 from ..eager.tensor import Tensor, parameter
+from .words import CONSTANTS, FUNCTION_NAMES, FUNCTIONS, Token, readings_of, symbols_in, tokens_of
 
 MAX_LENGTH, MAX_DEPTH, MAX_ENTRIES = 10_000, 60, 1_000_000
-_UNARY = """exp exp2 expm1 log log2 log10 log1p sqrt cbrt square abs sin cos tan arcsin arccos arctan sinh cosh tanh
-    arcsinh arccosh arctanh sum mean prod std var median cumsum cumprod sort transpose trace"""
-_OWN = "sigmoid log_sigmoid softplus relu softmax log_softmax logsumexp"
-_BINARY = "maximum minimum dot matmul power hypot arctan2 logaddexp"
-FUNCTIONS: dict[tuple[str, int], Callable[..., Value]] = {
-    **{(name, 1): getattr(np, name) for name in _UNARY.split()},
-    **{(name, 1): getattr(functions, name) for name in _OWN.split()},
-    **{(name, 2): getattr(np, name) for name in _BINARY.split()},
-    **{(name, 1): getattr(np.linalg, name) for name in ("norm", "det", "inv")},
-    **{("a" + name, 1): getattr(np, "arc" + name) for name in ("sin", "cos", "tan")},
-    ("max", 1): np.max, ("min", 1): np.min, ("max", 2): np.maximum, ("min", 2): np.minimum, ("clip", 3): np.clip,
-    ("ln", 1): np.log, ("σ", 1): functions.sigmoid, ("pow", 2): np.power,
-}  # fmt: skip
-_FUNCTION_NAMES = {name for name, _ in FUNCTIONS}
-CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
-_SYMBOLS = {
-    "−": "-",
-    "–": "-",
-    "—": "-",
-    "×": "*",
-    "⋅": "·",
-    "∗": "*",
-    "÷": "/",
-    "**": "^",
-    "\n": ";",
-    "{": "(",
-    "}": ")",
-}
-_RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
-_TOKEN = re.compile(
-    rf"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+−]?[0-9]+)?)|(?P<raised>⁻?[{_RAISED[:-1]}]+)|(?P<transpose>\.T\b|ᵀ)"
-    rf"|(?:(?:np|mg|math)\.)?(?P<name>[^\W\d{_RAISED}ᵀ][^\W{_RAISED}ᵀ]*)|(?P<symbol>\*\*|\n|\S)"
-)
+_LONGEST_PRODUCT = 100  # Characters in a word that is read as factors.
+_OF_ARRAYS = "sum Σ mean prod std var trace tr det inv norm softmax log_softmax logsumexp dot matmul".split()
 
 
 class ReadError(ValueError):
-    """A mistake in the text, described in one line."""
+    """A mistake in the text, or a question about it, in one line."""
 
 
-class Token(NamedTuple):
-    kind: str
-    text: str
-    start: int
+class ShapeError(ReadError):
+    """The text might be right with other shapes."""
 
 
-def _readings(word: str, names: set[str]) -> list[list[str]]:
-    """Up to two ways to spell a word as known names side by side."""
-    ways: list[list[list[str]]] = [[[]], *([] for _ in word)]
-    for end in range(1, len(word) + 1):
-        ways[end] = [[*way, n] for n in sorted(names) if word.endswith(n, 0, end) for way in ways[end - len(n)]][:2]
-    return ways[-1]
+class Row(NamedTuple):
+    """A transposed vector. NumPy has none, but it tells xᵀy from xyᵀ."""
+
+    vector: Value
+
+
+def _plain(x: Value) -> Value:
+    return x.vector if isinstance(x, Row) else x
+
+
+def _rank(x: Value) -> int:
+    return int(np.ndim(_plain(x)))
 
 
 class Reader:
-    def __init__(self, text: str, variables: dict[str, Tensor]) -> None:
-        self.text, self.variables, self.depth = unicodedata.normalize("NFC", text), variables, 0
+    """`stand_in` gives a value to a name that has none. Shapes must then fit as on paper, with no broadcasting."""
+
+    def __init__(self, text: str, variables: dict[str, Tensor], stand_in: Callable[[str], Value] | None = None) -> None:
+        self.text, self.variables, self.stand_in = unicodedata.normalize("NFC", text), variables, stand_in
         if len(text) > MAX_LENGTH:
             raise ReadError(f"the text has {len(text):,} characters; the limit is {MAX_LENGTH:,}")
-        found = [(m.lastgroup or "", m[m.lastgroup or 0], m.start()) for m in _TOKEN.finditer(self.text)]
-        self.tokens = [Token("end", "", len(self.text))]  # The next token is the last.
-        self.tokens += [Token(kind, _SYMBOLS.get(word, word), start) for kind, word, start in reversed(found)]
+        self.tokens = tokens_of(self.text)[::-1]  # The next token is the last.
+        self.missing: list[str] = []
+        self.rows: set[str] = set()  # The variables that hold one.
+        self.depth = 0
+        self.closer = ""  # Of the innermost bracket.
 
-    def fail(self, problem: str, token: Token | None = None) -> NoReturn:
-        start = (token or self.tokens[-1]).start
+    @property
+    def next(self) -> Token:
+        return self.tokens[-1]
+
+    def fail(self, problem: str, token: Token | None = None, error: type[ReadError] = ReadError) -> NoReturn:
+        start = (token or self.next).start
         before, after = self.text[max(start - 25, 0) : start], self.text[start : start + 25]
-        raise ReadError(
+        raise error(
             f"{problem}, at column {start + 1}: " + "".join(c if c.isprintable() else " " for c in f"{before}▶{after}")
         )
 
     def take(self, *symbols: str) -> Token | None:
-        return self.tokens.pop() if self.tokens[-1].kind == "symbol" and self.tokens[-1].text in symbols else None
+        return self.tokens.pop() if self.next.kind == "symbol" and self.next.text in symbols else None
 
     def expect(self, symbol: str) -> None:
         if not self.take(symbol):
             self.fail(f"expected '{symbol}'")
 
-    def run(self, token: Token, function: Callable[..., Value], *args: Value) -> Value:
+    def require_on_paper(self, holds: bool, token: Token) -> None:
+        if self.missing and not holds:
+            self.fail("these shapes do not fit", token, ShapeError)
+
+    def run(self, token: Token, function: Callable[..., Value], *operands: Value) -> Value:
+        args = [_plain(x) for x in operands]
         shapes = [np.shape(arg) for arg in args]
-        if (
-            math.prod(max(sizes) for sizes in zip(*[(1,) * (8 - len(s)) + s for s in shapes])) > MAX_ENTRIES
-            or max(map(len, shapes)) > 6
-        ):
+        entries = math.prod(max(sizes) for sizes in zip(*[(1,) * (8 - len(s)) + s for s in shapes]))
+        if function is np.outer:
+            entries = math.prod(map(math.prod, shapes))
+        if entries > MAX_ENTRIES or max(map(len, shapes)) > 6:
             self.fail(f"an array may have at most {MAX_ENTRIES:,} entries and 6 axes", token)
+        if not any(isinstance(arg, Tensor) for arg in args):
+            args = [np.asarray(x, float)[()] for x in args]
         try:
-            return function(
-                *(args if any(isinstance(arg, Tensor) for arg in args) else [np.asarray(x, float)[()] for x in args])
-            )
+            value = function(*args)
         except (ValueError, TypeError, IndexError) as error:
-            self.fail(" ".join(str(error).split()), token)
+            self.fail(" ".join(str(error).split()), token, ShapeError)
+        arrays = [x for x in operands if _rank(x)]
+        is_row = np.ndim(value) == 1 and bool(arrays) and isinstance(arrays[0], Row)
+        return Row(value) if is_row else value
+
+    # Statements
 
     def program(self) -> tuple[str, Value]:
         """Run the statements, and return the name and value of the last."""
         last = None
-        while self.tokens[-1].kind != "end":
+        while self.next.kind != "end":
             if not self.take(";"):
                 last = self.statement()
-                if self.tokens[-1].kind != "end" and not self.take(";", ","):
-                    self.fail(f"unexpected {self.tokens[-1].text!r}")
+                if typed := re.match(r"\d,\d+\b(?![.\w]|\s*=)", self.text[self.next.start - 1 :]):
+                    whole = re.split(r"\D", self.text[: self.next.start])[-1] + typed[0][1:]
+                    self.fail(f"is {whole} the number {whole.replace(',', '.')} or the list [{whole}]? Type that one")
+                if self.next.kind != "end" and not self.take(";", ","):
+                    self.fail(f"unexpected {self.next.text!r}")
         return last or self.fail("there is no expression")
 
     def statement(self) -> tuple[str, Value]:
-        head = self.tokens[-1]
+        head = self.next
         signature = re.compile(r"\w+\s*\([\w\s,]*\)\s*=").match(self.text, head.start)  # f(x, y) = ...
         if head.kind != "name" or not (signature or self.tokens[-2].text == "="):
-            value = self.sum()
-            return next(
-                name for name in ("J", "L", "f", "result") if name not in self.variables or name == "result"
-            ), value
+            value = _plain(self.sum())
+            return next((name for name in "JLf" if name not in self.variables), "result"), value
         while self.tokens.pop().text != "=":
             pass
-        if head.text in self.variables:
-            self.fail(f"{head.text} already has a value", head)
         value = self.sum()
-        is_new = isinstance(value, Tensor) and value.name is None
-        self.variables[head.text] = (
-            value if is_new else +value if isinstance(value, Tensor) else parameter(value)
-        ).named(head.text)
+        if head.text in self.variables:
+            self.fail(
+                f"{head.text} {'is used before it has' if head.text in self.missing else 'already has'} a value", head
+            )
+        if isinstance(value, Row):
+            self.rows.add(head.text)
+            value = value.vector
+        if not isinstance(value, Tensor):
+            value = parameter(value)
+        self.variables[head.text] = (value if value.name is None else +value).named(head.text)
         return head.text, self.variables[head.text]
+
+    # Operators
 
     def sum(self) -> Value:
         value = self.product()
         while token := self.take("+", "-"):
-            value = self.run(token, np.add if token.text == "+" else np.subtract, value, self.product())
+            other = self.product()
+            has_a_number = not all(isinstance(_plain(x), Tensor) for x in (value, other))
+            self.require_on_paper(_rank(value) == _rank(other) or has_a_number, token)
+            value = self.run(token, np.add if token.text == "+" else np.subtract, value, other)
         return value
 
+    def starts_a_factor(self) -> bool:
+        token = self.next
+        opens_bars = token.text in ("|", "‖") and token.text != self.closer
+        return token.kind == "name" or token.text in ("(", "√") or opens_bars
+
     def product(self) -> Value:
-        value, after_division = self.signed(), False
+        value, is_divided, is_coefficient = self.signed(), False, False
         while True:
-            token = self.tokens[-1]
+            token = self.next
             if self.take("·"):
-                value, after_division = self.side_by_side(token, value, self.signed()), False
+                value, is_divided = self.side_by_side(token, value, self.signed()), False
             elif self.take("*", "/", "@"):
                 operation = {"*": np.multiply, "/": np.divide, "@": np.matmul}[token.text]
-                value, after_division = self.run(token, operation, value, self.signed()), token.text == "/"
-            elif token.kind == "name" or token.text in ("(", "√"):
-                if after_division:
-                    self.fail("a/bc could mean a/(bc) or (a/b)c: add brackets or a *")
-                value = self.side_by_side(token, value, self.signed())
-            elif token.kind == "number":
+                is_divided, is_coefficient = token.text == "/", isinstance(value, float)
+                other = self.signed()
+                self.require_on_paper(not is_divided or not _rank(other) or is_coefficient, token)
+                value = self.run(token, operation, value, other)
+            elif self.starts_a_factor():
+                # A fraction such as 1/2 or 1/m that stands apart is a factor.
+                if is_divided and (token.is_joined or not is_coefficient):
+                    self.fail("is a/bc a/(bc) or (a/b)c? To say which, add brackets or a *")
+                value, is_divided = self.side_by_side(token, value, self.signed()), False
+            elif token.kind in ("number", "fraction"):
                 self.fail("put an operator before this number")
             else:
                 return value
 
     def side_by_side(self, token: Token, left: Value, right: Value) -> Value:
-        ranks = sorted((np.ndim(left), np.ndim(right)))
-        if ranks[0] and (ranks[1] > 1 or token.text == "·"):
-            self.fail("for two arrays, write @ for a matrix or dot product, or * to multiply entry by entry", token)
-        return self.run(token, np.multiply, left, right)
+        """As on paper: a matrix product, but for two vectors with no ᵀ and no dot between them."""
+        if not _rank(left) or not _rank(right):
+            return self.run(token, np.multiply, left, right)
+        if isinstance(right, Row):
+            if isinstance(left, Row) or _rank(left) != 1:
+                self.fail("only a column can stand before a row", token, ShapeError)
+            return self.run(token, np.outer, left, right)
+        are_columns = _rank(left) == _rank(right) == 1 and not isinstance(left, Row) and token.text != "·"
+        self.require_on_paper(not are_columns and (isinstance(left, Row) or _rank(left) >= _rank(right)), token)
+        return self.run(token, np.multiply if are_columns else np.matmul, left, right)
 
     def signed(self) -> Value:
         self.depth += 1
@@ -168,9 +184,8 @@ class Reader:
             self.fail(f"this is nested more than {MAX_DEPTH} deep")
         if token := self.take("-", "+", "√"):
             value = self.signed()
-            value = (
-                value if token.text == "+" else self.run(token, np.negative if token.text == "-" else np.sqrt, value)
-            )
+            if token.text != "+":
+                value = self.run(token, np.negative if token.text == "-" else np.sqrt, value)
         else:
             value = self.raised(self.primary())
         self.depth -= 1
@@ -178,76 +193,174 @@ class Reader:
 
     def raised(self, value: Value) -> Value:
         while True:
-            token = self.tokens[-1]
-            if token.kind == "raised":
-                exponent = float(unicodedata.normalize("NFKC", self.tokens.pop().text).replace("−", "-"))
-                value = self.run(token, np.power, value, exponent)
-            elif token.kind == "transpose":
-                value = self.run(self.tokens.pop(), np.transpose, value)
+            token = self.next
+            if token.kind == "transpose" or (_rank(value) or self.missing) and self.is_at_a_transpose():
+                self.tokens.pop()
+                self.require_on_paper(_rank(value) > 0, token)
+                value = self.transposed(token, value)
             elif self.take("["):
                 key = self.items("]")
-                if any(isinstance(i, Tensor) or np.ndim(i) or not abs(i) < 1e9 or i % 1 for i in key):
+                if any(isinstance(i, Tensor | Row) or np.ndim(i) or not abs(i) < 1e9 or i % 1 for i in key):
                     self.fail("an index must be a whole number", token)
                 value = self.run(token, lambda x, key=key: x[tuple(map(int, key))], value)
-            elif self.take("^"):
-                exponent = self.signed()
-                is_e = isinstance(value, float) and value == math.e
-                return self.run(token, np.exp, exponent) if is_e else self.run(token, np.power, value, exponent)
+            elif token.kind == "raised" or token.text == "^":
+                value = self.power(token, value, self.exponent(is_of_a_number=isinstance(value, float)))
             else:
                 return value
 
+    def is_at_a_transpose(self) -> bool:
+        """At `^T`, it leaves the T as the next token, and what is joined to that, as in `x^TAx`, after it."""
+        if self.next.text != "^" or self.tokens[-2].kind != "name" or not self.tokens[-2].text.startswith("T"):
+            return False
+        word = self.tokens[-2]
+        if any(name.startswith("T") and word.text.startswith(name) for name in self.variables):
+            return False
+        rest = [word._replace(text=word.text[1:], start=word.start + 1)] if word.text != "T" else []
+        self.tokens[-2:] = [*rest, word]
+        return True
+
+    def transposed(self, token: Token, value: Value) -> Value:
+        if _rank(value) == 1:
+            return value.vector if isinstance(value, Row) else Row(value)
+        return self.run(token, np.transpose, value)
+
+    def exponent(self, is_of_a_number: bool = False) -> Value:
+        token = self.tokens.pop()
+        if token.kind == "raised":
+            return float(unicodedata.normalize("NFKC", token.text).replace("−", "-"))
+        value = self.signed()
+        typed, after = self.text[token.start + 1 : self.next.start], self.next
+        if after.is_joined and not typed.endswith((")", "}")):
+            # In 3x^2y the exponent ends at the 2, as in any polynomial.
+            if after.kind == "name" and (is_of_a_number or isinstance(value, Tensor)):
+                self.fail(f"is {after.text} in the exponent, or a factor? Bracket the exponent, or add a *")
+            if after.text == "/" and self.tokens[-2].kind == "number" and (is_of_a_number or typed.lstrip("-") == "1"):
+                self.fail("is this division in the exponent, or after it? Bracket the exponent")
+        return value
+
+    def power(self, token: Token, base: Value, exponent: Value) -> Value:
+        if isinstance(base, float) and base == math.e:
+            return self.run(token, np.exp, exponent)
+        if _rank(base) == 2 and not _rank(exponent) and not isinstance(exponent, Tensor) and exponent == -1:
+            self.fail("is this the inverse, or 1 over each entry? Write inv(A) or 1/A", token)
+        return self.run(token, np.power, base, exponent)
+
+    # Operands
+
+    def within(self, closer: str) -> Value:
+        outer, self.closer = self.closer, closer
+        value = self.sum()
+        self.closer = outer
+        return value
+
     def items(self, closer: str) -> list[Value]:
-        items = [self.sum()]
-        while self.take(",") and self.tokens[-1].text != closer:
-            items.append(self.sum())
+        items = [self.within(closer)]
+        while self.take(",") and self.next.text != closer:
+            items.append(self.within(closer))
         self.expect(closer)
         return items
 
     def primary(self) -> Value:
-        token = self.tokens[-1]
+        token = self.next
         if token.kind == "number":
             return float(self.tokens.pop().text.replace("−", "-"))
+        if token.kind == "fraction":
+            return unicodedata.numeric(self.tokens.pop().text)
+        if token.kind == "value":
+            return self.tokens.pop().value
         if token.kind == "name":
             return self.name(self.tokens.pop())
-        if self.take("(", "|"):
-            value = self.sum()
-            self.expect(")" if token.text == "(" else "|")
-            return value if token.text == "(" else self.run(token, np.abs, value)
+        if self.take("("):
+            value = self.within(")")
+            self.expect(")")
+            return value
+        if self.take("|", "‖"):
+            return self.between_bars(token)
         if self.take("["):
-            rows = self.items("]")
-            return self.run(token, lambda *rows: NUMPY[np.stack](rows), *rows)
+            return _plain(self.run(token, lambda *rows: NUMPY[np.stack](rows), *self.items("]")))
         self.fail(
             f"expected a number, a name or '(', not {token.text!r}" if token.text else "the expression ends too early"
         )
 
-    def name(self, token: Token) -> Value:
-        word = token.text
-        if word in _FUNCTION_NAMES and word not in self.variables and self.take("("):
-            args = self.items(")")
-            if (word, len(args)) not in FUNCTIONS:
-                self.fail(f"{word} does not take {len(args)} arguments", token)
-            return self.run(token, FUNCTIONS[word, len(args)], *args)
-        if word in self.variables or word in CONSTANTS:
-            return self.variables.get(word, CONSTANTS.get(word))
-        if word in _FUNCTION_NAMES and not _readings(word, set(self.variables)):
-            self.fail(f"{word} needs brackets: {word}(...)", token)
-        known, readings = {*self.variables}, []
-        if len(word) <= 100:
-            readings = _readings(word, known) or _readings(word, known | {*CONSTANTS})
-            if not readings and self.tokens[-1].text == "(":
-                endings = [name for name in sorted(_FUNCTION_NAMES) if word.endswith(name)]
-                readings = [[*way, name] for name in endings for way in _readings(word.removesuffix(name), known)]
+    def between_bars(self, token: Token) -> Value:
+        """|x| is the size of each entry. ‖x‖ and ||x|| are the norm."""
+        is_double = token.text == "|" and self.next.is_joined and self.take("|")
+        value = self.within(token.text)
+        self.expect(token.text)
+        if token.text == "‖" or is_double and self.next.is_joined and self.take("|"):
+            self.require_on_paper(_rank(value) > 0, token)
+            order = unicodedata.normalize("NFKC", self.tokens.pop().text) if self.next.kind == "order" else ""
+            if order in ("1", "2") and _rank(value) > 1:
+                self.fail("of a matrix's norms there is only that of its entries: write ||A|| or ||A||_F", token)
+            return self.run(token, (lambda x: np.sum(np.abs(x))) if order == "1" else np.linalg.norm, value)
+        value = self.run(token, np.abs, value)
+        if is_double:  # It was the inner one of two, as in ||x| - 1|.
+            self.tokens.append(Token("value", "", token.start, value=value))
+            return self.between_bars(token)
+        return value
+
+    def call(self, token: Token) -> Value:
+        """sin(x), sin x, sin 2x or sin^2 x."""
+        word, exponent = token.text, None
+        if self.next.kind == "raised" or self.next.text == "^":
+            is_plain = self.next.text == "^" and self.tokens[-2].kind == "number"
+            exponent = float(self.tokens[-2].text.replace("−", "-")) if is_plain else self.exponent()
+            if is_plain:
+                del self.tokens[-2:]
+            if not isinstance(exponent, float) or exponent < 0:
+                self.fail(
+                    f"is this the inverse of {word}, or a power of it? Name the inverse, or write {word}(x)^n", token
+                )
+        args = self.items(")") if self.take("(") else [self.bare_argument(token)]
+        if (word, len(args)) not in FUNCTIONS:
+            self.fail(f"{word} does not take {len(args)} arguments", token)
+        self.require_on_paper(word not in _OF_ARRAYS or all(map(_rank, args)), token)
+        value = self.run(token, FUNCTIONS[word, len(args)], *args)
+        return value if exponent is None else self.run(token, np.power, value, exponent)
+
+    def bare_argument(self, function: Token) -> Value:
+        """With no brackets it is one run of factors with no space in it."""
+        value = self.signed()
+        while self.next.kind == "name" and self.next.is_joined and not self.is_at_a_function():
+            value = self.side_by_side(self.next, value, self.signed())
+        is_divided = self.next.text == "/" and self.next.is_joined and not self.is_at_a_function(after=1)
+        if is_divided or self.starts_a_factor() and not self.is_at_a_function():
+            self.fail(f"where does the argument of {function.text} end? Put it in brackets")
+        return value
+
+    def is_at_a_function(self, after: int = 0) -> bool:
+        token = self.tokens[-1 - after]
+        first = self.factors_of(token)[0] if token.kind == "name" else ""
+        return first in FUNCTION_NAMES and first not in self.variables
+
+    def factors_of(self, token: Token) -> list[str]:
+        """The names that a word is made of."""
+        word, known = token.text, set(self.variables)
+        if word in known or word in CONSTANTS or word in FUNCTION_NAMES and self.next.text == "(":
+            return [word]
+        readings = readings_of(word, known) if len(word) <= _LONGEST_PRODUCT else []
         if len(readings) > 1:
-            self.fail(
-                f"{word} could be {'*'.join(readings[0])} or {'*'.join(readings[1])}: write the * that you mean", token
-            )
-        if not readings:
-            is_call = self.tokens[-1].text == "(" and len(word) > 1
-            self.fail(
-                f"there is no function {word[:30]}"
-                if is_call
-                else f"{word[:30]} has no value: give it one, as in {word[:30]}=1",
-                token,
-            )
-        self.tokens += [Token("name", part, token.start) for part in reversed(readings[0][1:])]
-        return self.name(Token("name", readings[0][0], token.start))
+            first, second = ("*".join(reading) for reading in readings)
+            self.fail(f"{word} could be {first} or {second}: which do you mean? Write its *", token)
+        if word in FUNCTION_NAMES or readings:
+            return readings[0] if readings else [word]
+        factors = symbols_in(word, known) if self.stand_in else []
+        is_call = self.next.text == "(" and self.next.is_joined and len(word) > 2
+        if is_call and not (factors and (factors[-1] in FUNCTION_NAMES or len(factors[-1]) > 1)):
+            self.fail(f"there is no function {word[:30]}", token)
+        return factors or self.fail(f"{word[:30]} has no value: give it one, as in {word[:30]}=1", token)
+
+    def name(self, token: Token) -> Value:
+        word, *others = self.factors_of(token)
+        self.tokens += [Token("name", part, token.start, is_joined=True) for part in reversed(others)]
+        if word in self.variables:
+            return Row(self.variables[word]) if word in self.rows else self.variables[word]
+        if word in CONSTANTS:
+            return CONSTANTS[word]
+        if word in FUNCTION_NAMES and (word != "σ" or self.next.text == "("):  # By itself σ is a number.
+            return self.call(token._replace(text=word))
+        if self.stand_in is None:
+            self.fail(f"{word} has no value: give it one, as in {word}=1", token)
+        self.missing.append(word)
+        self.variables[word] = parameter(self.stand_in(word), name=word)
+        return self.variables[word]

@@ -10,7 +10,8 @@ from .notes import Note
 from .sites import callers_frame
 
 NAME: Note[str] = Note()
-LAYER: Note[tuple[int, str]] = Note()  # When the call of the layer that returned a node began, and the layer's name.
+# For each layer that returned a node, from the inside out: when its call began, and its name.
+LAYERS: Note[tuple[tuple[int, str], ...]] = Note()
 
 
 def name_of(node: Node) -> str | None:

@@ -73,8 +73,11 @@ def instructions_up_to(site: Site) -> list[dis.Instruction]:
     return [instruction for instruction in dis.get_instructions(code) if instruction.offset <= offset]
 
 
+def line_of(site: Site) -> int | None:
+    code, offset = site
+    return next(line for start, end, line in code.co_lines() if start <= offset < end)
+
+
 def location(site: Site) -> str:
     """The file and line, as in "model.py, line 14"."""
-    code, offset = site
-    line = next(line for start, end, line in code.co_lines() if start <= offset < end)
-    return f"{os.path.basename(code.co_filename)}, line {line}"
+    return f"{os.path.basename(site[0].co_filename)}, line {line_of(site)}"

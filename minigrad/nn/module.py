@@ -6,7 +6,7 @@ from typing import Any, Self
 from ..core.node import clock
 from ..core.op import Array, Value
 from ..eager.interpreter import base_of
-from ..eager.names import LAYER, latest_node
+from ..eager.names import LAYERS, latest_node
 from ..eager.tensor import Tensor
 from ..eager.writes import restore
 from ..ops.base import as_array
@@ -75,8 +75,8 @@ class Module:
         out = self.forward(*args, **keywords)
         if type(out) is Tensor:
             node = latest_node(out)
-            if node.requires_grad and node.serial > start and LAYER.of(node) is None:
-                LAYER.put(node, (start, type(self).__name__))
+            if node.requires_grad and node.serial > start:
+                LAYERS.put(node, (*(LAYERS.of(node) or ()), (start, type(self).__name__)))
         return out
 
     def _parts(self) -> Iterable[tuple[Any, Any]]:

@@ -11,8 +11,8 @@ from ...core.node import Node
 from ...core.op import Array, Value
 from ...ops.arithmetic import divide, multiply
 from ...ops.reductions import averaged, summed
+from ..names.name import with_number
 from ..names.naming import Naming
-from ..names.variables import with_number
 
 _LONGEST_CHAIN = 5  # Of the entrywise ops whose slopes are multiplied into one local derivative.
 _MOST_ROWS = 64  # Up to this many, the rows and columns of an array count too, for a loop over samples.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...core.op import Array
+from ..console import printable
 from .finding import Finding
 
 
@@ -61,7 +62,7 @@ class Report:
             lines += ["", f"{check.name}: {'ok' if check.ok else 'FAILED'}, {check.verdict}"]
             lines += ["  " + "   ".join(cell.rjust(width) for cell, width in zip(row, widths)) for row in check.table]
             lines += ["  " + line for line in check.formula.splitlines()]
-        return "\n".join(lines)
+        return printable("\n".join(lines))
 
     __repr__ = __str__
 

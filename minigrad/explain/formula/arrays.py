@@ -54,13 +54,18 @@ class Arrays(ABC):
     """It uses what holds of the data, unless that is `denied`, and lists it in `facts`."""
 
     def __init__(self, letters: Letters, denied: frozenset[str], seconds: float) -> None:
-        self.letters, self.denied, self._deadline = letters, denied, time.monotonic() + seconds
+        self.letters, self.denied = letters, denied
+        self.allow(seconds)
         self.facts: dict[str, None] = {}
         self.counts: dict[int, Polynomial] = {}  # The symbol for a number of entries.
         self.typed: set[object] = set()  # What the forward pass has, such as x - y and not y - x. Formulas keep to it.
         self.symbols: dict[Name, Symbol] = {}
         self._entries: dict[object, Polynomial] = {}
         self._derived: dict[object, Base] = {}
+
+    def allow(self, seconds: float) -> None:
+        """From now on. After that, the work stops with `TooTangled`."""
+        self._deadline = time.monotonic() + seconds
 
     @abstractmethod
     def contract(self, p: Polynomial, indexes: Iterable[Index]) -> Polynomial:

@@ -96,7 +96,8 @@ class Derivation:
             self.rows = tuple(Index(_FIRST_ROW + i, index.length) for i, index in enumerate(axes_of(root.shape)))
             first = product((self.algebra.delta(*pair), 1) for pair in zip(axes_of(root.shape), self.rows))
         found = walk(root, Gradient(first, first), self._apply_rule) if root.requires_grad else {}
-        self._settle(target, found.get(target, Gradient()))
+        for node in (*self.program.others, target):
+            self._settle(node, found.get(node, Gradient()))
 
     def _apply_rule(self, node: Node, i: int, g: Gradient) -> Gradient | None:
         parent = node.parents[i]
@@ -171,7 +172,7 @@ class Derivation:
         is_named = (node in program.names or node in program.members) and node is not program.root
         is_first, is_cut = chained == closed, node is program.target or node in self._cuts
         closed = simplifier.best(closed) if is_cut or is_named else simplifier.shortest(closed)
-        is_cut = is_cut or simplifier.cost(closed) > self.longest and self.forward.invents_names
+        is_cut = is_cut or simplifier.cost(closed) > self.longest and (is_named or self.forward.invents_names)
         if not is_cut and not is_named:
             return Gradient(chained, closed), None
         if is_first and is_cut:

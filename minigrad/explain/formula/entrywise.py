@@ -103,7 +103,9 @@ class Entrywise:
         return x / y if y else None
 
     def _power(self, x: Polynomial, y: Polynomial) -> Polynomial | None:
-        exponent = y.number
+        exponent, excess = y.number, (y - x).number
+        if exponent is None and excess in (-1, -2):  # As in the derivatives of x**x.
+            return self.algebra.call(arithmetic.power, x, x) * x**excess
         if exponent is None or not x or not -24 <= exponent <= 24 or Fraction(exponent).denominator > 4:
             return None
         return x**exponent

@@ -1,7 +1,7 @@
 """The graph that a formula is derived from: a copy in which all data is a node, and only the path has a gradient."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -22,10 +22,19 @@ View: TypeAlias = Callable[[Node], Node]  # A node as it was typed, or the stabl
 
 
 class Program:
-    """All its tables are by the copies. `keys[node, k]` is the graph of the k-th part of a key, if that has a name."""
+    """All its tables are by the copies. `keys[node, k]` is the graph of the k-th part of a key, if that has a name.
+
+    The graph begins at the `inputs`. The `others` are those of them that get a gradient besides the target.
+    """
 
     def __init__(
-        self, naming: Naming, root: Node, target: Node, view: View, inputs: dict[Node, Name] | None = None
+        self,
+        naming: Naming,
+        root: Node,
+        target: Node,
+        view: View,
+        inputs: dict[Node, Name] | None = None,
+        others: Sequence[Node] = (),
     ) -> None:
         self.naming, self._view = naming, view
         self.names: dict[Node, Name] = {}
@@ -42,7 +51,7 @@ class Program:
             return () if node is target or node in self._inputs else view(node).parents
 
         graph = ancestors([root], parents_of)
-        self._path = {target}
+        self._path = {target, *others}
         for node in graph:
             if node.requires_grad and not self._path.isdisjoint(parents_of(node)):
                 self._path.add(node)
@@ -66,6 +75,7 @@ class Program:
                 is_input=not any(needed_parents(node)) and (not node.args or self._is_named(node) or node is target),
             )
         self.root, self.target = self.copies[root], self.copies.get(target) or self._copy(target, None, True)
+        self.others = [self.copies[node] for node in others if node in self.copies]
 
     def _is_named(self, node: Node) -> bool:
         return node in self.naming.given or node in self.naming.members or node in self._inputs

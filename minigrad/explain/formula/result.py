@@ -4,6 +4,7 @@ from typing import Protocol
 
 from ...core.op import Value
 from ...ops.indexing import gather
+from ..console import printable
 from ..notation import MEANINGS, Text, names_in, steps_in
 from .equations import Equation, Equations
 from .latex import Latex, latex_name, latex_text
@@ -44,7 +45,7 @@ class Steps(list[str]):
         self._equations, self._loss = equations, loss
 
     def __str__(self) -> str:
-        return "\n".join(self)
+        return printable("\n".join(self))
 
     @property
     def latex(self) -> str:
@@ -99,7 +100,7 @@ class Formula:
         below = [as_text(equation, self._equations, write) for equation in self._below()] + self._notes()
         rows = [(f"d²{self._loss}/d{wrt}²" if self._order == 2 else f"d{self._loss}/d{wrt}") + f" = {self.expression}"]
         rows += [("        " if i else "  where ") + row for i, row in enumerate(below)]
-        return "\n".join(rows + [f"  using that {fact}" for fact in self._equations.facts])
+        return printable("\n".join(rows + [f"  using that {fact}" for fact in self._equations.facts]))
 
     __repr__ = __str__
 

@@ -12,9 +12,8 @@ from .arithmetic import operation
 from .arrays import description_of, fingerprint, is_obvious, letters_for
 from .data import PI, Datum
 from .loops import Turn
-from .name import COUNTER, Letters, Member, Name
+from .name import COUNTER, Letters, Member, Name, with_number
 from .source import stem_of, text_of, word_in
-from .variables import with_number
 
 _LONGEST_TEXT = 24  # Source that is longer than this gets a letter.
 _SAYS_ITSELF = re.compile(r"I\d*$|Id$|eye$|(np\.)?(eye|identity|a?range|ones|zeros)\(")
@@ -40,7 +39,8 @@ class DataNames:
             for i, nodes in enumerate(namesakes.values(), 1):
                 is_nameless = is_obvious(nodes[0].value) and (text is None or _SAYS_ITSELF.match(text))
                 if not is_nameless:
-                    number = layers.get(leaves[nodes[0]].operand.node, str(i)) if len(namesakes) > 1 else None
+                    layer = layers.get(leaves[nodes[0]].operand.node) if nodes[0].shape else None
+                    number = layer or str(i) if len(namesakes) > 1 else None
                     self.given |= dict.fromkeys(nodes, self._name(nodes, number))
 
     def _by_text(self) -> dict[str | None, dict[object, list[Node]]]:

@@ -4,10 +4,9 @@ import numpy as np
 
 from ...core.node import Node
 from .loops import Loop, Turn
-from .name import Letters, Member, Name
+from .name import Letters, Member, Name, with_number
 from .operands import Operand
 from .source import Variable
-from .variables import with_number
 
 
 class Families:

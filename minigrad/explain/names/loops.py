@@ -32,14 +32,17 @@ class Turn(NamedTuple):
     place: int
 
 
-def longest_repeat(codes: Array, fewest: int, shortest: int = 0) -> tuple[int, int, int]:
-    """The start, period and length of the longest stretch that repeats at least so many times."""
+def longest_repeat(codes: Array, fewest: int, likely: Sequence[int] = ()) -> tuple[int, int, int]:
+    """The start, period and length of the longest stretch that repeats at least so many times.
+
+    It tries all short periods, and the `likely` ones.
+    """
     best = (0, 1, 0)
-    for period in range(1, min(_LONGEST_ROUND, len(codes) // fewest) + 1):
+    for period in sorted({*range(1, min(_LONGEST_ROUND, len(codes) // fewest) + 1), *likely}):
         breaks = np.flatnonzero(np.concatenate([[True], codes[period:] != codes[:-period], [True]]))
         longest = np.argmax(np.diff(breaks))
         length = int(breaks[longest + 1] - breaks[longest]) - 1 + period
-        if length >= max(fewest * period, shortest) and length > best[2] + (period if best[2] else 0):
+        if length >= fewest * period and length > best[2] + (period if best[2] else 0):
             best = (int(breaks[longest]), period, length)
     return best
 

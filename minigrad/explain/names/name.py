@@ -35,6 +35,10 @@ class Member(NamedTuple):
 COUNTER = Name("t", is_family=True)  # The family whose members are the numbers of the rounds themselves.
 
 
+def with_number(text: str, number: str) -> str:
+    return f"{text}_{number}" if text[-1].isdigit() and number[0].isdigit() else text + number
+
+
 class Letters:
     def __init__(self, taken: Iterable[str]) -> None:
         self.taken = set(taken)
@@ -45,9 +49,13 @@ class Letters:
         """The first of these that is free, or else the first with a number."""
         text = next((choice for choice in choices if choice not in self.taken and not numbered), None)
         while text is None or text in self.taken:
-            text = f"{choices[0]}{next(self._numbers.setdefault(choices[0].lower(), count(1)))}"
+            text = with_number(choices[0], str(next(self._numbers.setdefault(choices[0].lower(), count(1)))))
         self.taken.add(text)
         return text
+
+    def release(self, texts: set[str]) -> None:
+        self.taken -= texts
+        self._numbers = {}
 
     def invent(self, letters: str, shape: Shape, value: Value = None, numbered: bool = False) -> Name:
         """A new name. Matrices get capitals."""

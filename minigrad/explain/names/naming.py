@@ -12,17 +12,18 @@ from .data import Data, Datum
 from .data_names import DataNames
 from .families import Families
 from .loops import find_turns
-from .name import Letters, Name
+from .name import Letters, Name, with_number
 from .operands import Instructions, Operand, Use, operands_of
 from .scope import Scope
-from .source import ARGUMENT, settled, text_of
-from .variables import best_names, told_apart, typed_variables, with_number
+from .source import ARGUMENT, READ, settled, text_of
+from .variables import best_names, told_apart, typed_variables
 
 
 class Naming:
     """`given` has the names of tensors and data outside loops, and `members` those of what changes each round.
 
     `texts` is each tensor's variable before any number tells it from its namesakes, and `layers` is that number.
+    The `borrowed` are only named where they are used.
     """
 
     def __init__(self, graph: list[Node], scope: Scope) -> None:
@@ -41,7 +42,11 @@ class Naming:
         families = Families(self.turns, self.letters)
         for loop in self.loops:
             families.name_variables(loop, self.texts, self.layers)
-        self.given = {node: self._name(text, node) for node, text in reversed(unique.items())}
+        ranks = {node: {variable.rank for variable in found} for node, found in variables.items() if node.args}
+        self.borrowed = {node for node in ranks if ranks[node] <= {READ, ARGUMENT}}
+        # Of two namesakes the later keeps the name, unless it is only what a function calls its argument.
+        in_order = sorted(unique, key=lambda node: ranks.get(node) != {ARGUMENT})[::-1]
+        self.given = {node: self._name(unique[node], node) for node in in_order}
 
         self._reused = {variable.text for node, found in variables.items() if node.args for variable in found}
         self._helpers = {use.typed.function() for use in uses if self._is_renamed_argument(use)}
@@ -83,7 +88,7 @@ class Naming:
         if parent is not None:
             return not (parent.requires_grad or parent.args or parent in self.texts)
         takes_numbers = operand.is_in_key or operand.node.op.kind == "elementwise" or operand.node.op is overwrite
-        is_number = isinstance(value, np.number) or type(value) in (int, float)
+        is_number = isinstance(value, np.number | np.bool_) or type(value) in (int, float)
         return isinstance(value, np.ndarray | Sparse) or is_number and takes_numbers
 
     def _needs_a_name(self, operand: Operand) -> bool:

@@ -106,7 +106,7 @@ def _only_adds_axes(node: Node) -> bool:
     return node.op in (gather, reshaped, astype) and node.args[0].size == np.prod(node.shape)
 
 
-def _callee(call: ast.Call) -> str:
+def callee_of(call: ast.Call) -> str:
     return call.func.attr if isinstance(call.func, ast.Attribute) else ast.unparse(call.func)
 
 
@@ -116,7 +116,7 @@ def _is_direct(node: Node, typed: Typed) -> bool:
     if isinstance(expression, ast.BinOp | ast.AugAssign):
         return name == _OPERATORS.get(type(expression.op))
     if isinstance(expression, ast.Call):
-        return name == _FUNCTIONS.get(_callee(expression), _callee(expression))
+        return name == _FUNCTIONS.get(callee_of(expression), callee_of(expression))
     if isinstance(expression, ast.Subscript):
         return node.op in (gather, overwrite)
     return node.op in (negative, identity, permuted)
@@ -149,7 +149,7 @@ def _lone_operand(run: list[Node], typed: Typed) -> Iterator[Use]:
     inside, given = set(run), typed.arguments()
     outside = [x for node in run for x in operands_of(node) if x.parent is not None and x.parent not in inside]
     has_arrays = any(type(x) is np.ndarray for node in run for x in node.operands)
-    is_numpys = isinstance(typed.node, ast.Call) and any(hasattr(m, _callee(typed.node)) for m in (np, np.linalg))
+    is_numpys = isinstance(typed.node, ast.Call) and any(hasattr(m, callee_of(typed.node)) for m in (np, np.linalg))
     is_lone = len({operand.parent for operand in outside}) == 1 and (is_numpys or not has_arrays)
     if is_lone and given and not any(isinstance(part, ast.Name) for x in given[1:] for part in ast.walk(x)):
         yield Use(outside[0], given[0], typed)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...core.node import Node
 from ...eager.names import holders, key_of, latest_node, name_of
 from .loops import Turn
+from .name import with_number
 from .operands import Instructions, Use
 from .scope import Scope
 from .source import Variable
@@ -77,10 +78,6 @@ def layer_in(text: str) -> str | None:
     """The number in a parameter's name, as it would follow another name: 2 for W2, and [2] for W[2]."""
     found = re.search(r"(\[\d+\])$|(\d+)", text)
     return found and (found[1] or found[2])
-
-
-def with_number(text: str, number: str) -> str:
-    return f"{text}_{number}" if text[-1].isdigit() and number[0].isdigit() else text + number
 
 
 def told_apart(

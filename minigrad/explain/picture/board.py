@@ -8,6 +8,7 @@ from ...ops import discrete
 from ...ops.arithmetic import divide, multiply, negative, power
 from ...ops.products import matmul
 from ..notation import ATOM, COMPARISONS, POWER, PRODUCT, SIGN, SYMBOL, Text, Written, is_a, is_number, ndim_of
+from .figures import number
 
 _DIGITS = "⁰¹²³⁴⁵⁶⁷⁸⁹"
 _SUPERSCRIPTS = str.maketrans("0123456789-", _DIGITS + "⁻")
@@ -24,8 +25,7 @@ class Board(Text):
     shows_keepdims = False
 
     def number(self, x: float) -> str:
-        text = f"{x:.4g}" if abs(x) >= 1e7 or x != x or x % 1 else str(int(x))
-        return text.replace("inf", "∞").replace("nan", "NaN")
+        return number(float(x))
 
     def function(self, op: Op) -> str:
         return op.symbol or op.name
@@ -35,8 +35,9 @@ class Board(Text):
         right = self(y, PRODUCT if is_a(y, matmul) and not ndim_of(x) else POWER)
         is_plain_number = is_number(x) and left[-1].isdigit() and "e" not in left
         side_by_side = (is_plain_number or self._is_compact(x)) and self._is_compact(y)
-        if min(ndim_of(x), ndim_of(y)) > 0 and max(ndim_of(x), ndim_of(y)) > 1:
-            return f"{left} ⊙ {right}", PRODUCT  # Matrices side by side would read as a matrix product.
+        # Matrices side by side would read as a matrix product, and a dot between vectors as a dot product.
+        if min(ndim_of(x), ndim_of(y)) > 0 and (max(ndim_of(x), ndim_of(y)) > 1 or not side_by_side):
+            return f"{left} ⊙ {right}", PRODUCT
         return left + ("" if side_by_side else " · ") + right, PRODUCT
 
     def _is_compact(self, x: Value) -> bool:

@@ -1,142 +1,221 @@
-"""Deciding what a picture shows: which nodes get a box, and which are folded into one."""
+"""Deciding which values get a box, and which are folded into one. It is the most detail that fits a slide."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
+from statistics import mean
+from typing import Literal
 
 import numpy as np
 
 from ...core.node import Node
-from ...eager.finite import is_finite
-from ...eager.names import LAYER
-from ...eager.parameters import parameter_of
+from ...core.op import Array
 from ...eager.routes import computed
 from ...ops.arithmetic import add
+from ...ops.products import matmul, sparse_matmul
 from ..formula.forward import ACTIVATIONS
-from ..names.loops import longest_repeat
+from .outline import Outline
+from .spans import Span, spans_in
 
-MAX_BOXES = 40
-_MAX_EXPRESSION = 9  # Ops in the label of one box.
+MOST_GATES = 28  # A graph of numbers shows every op, up to so many...
+_MOST_OPS_INSIDE = 10  # ...and so does an opened box of arrays.
+MOST_UNFOLDED = 200
+_MOST_IN_A_LABEL = 9  # Ops. Arrays get twice as many, since their loss is best read as one line.
+_FEWEST_GATHERED = 6
+_MOST_USED = 3
+_STRETCHES, _LAST_OPS = 3, 2
 
 
 @dataclass(eq=False)
 class Group:
-    """Nodes shown as one box, which stands for the last of them."""
+    """Nodes shown as one box. Of a "value", only the last is used elsewhere."""
 
-    kind: str  # "value", "repeat", "inputs" or "rest".
-    nodes: list[Node] = field(default_factory=list)
-    period: int = 0
+    kind: Literal["value", "loop", "stretch", "inputs"]
+    nodes: list[Node]
+    period: int = 0  # Of a loop.
+    held: list[Node] = field(default_factory=list)  # The inputs that only it uses, if they have no box.
+    span: Span | None = None  # The folded call or round whose result it is.
 
-
-def _crossing(body: list[Node], steps: dict[Node, Node]) -> int:
-    sources = {parent for node in body for parent in steps[node].parents if parent and is_op(parent, steps)}
-    return len(sources - set(body))
-
-
-def _repeats(ops: list[Node], steps: dict[Node, Node], named: set[Node]) -> list[Group]:
-    kinds: dict[str, int] = {}
-    codes = np.array([kinds.setdefault(steps[node].op.name, len(kinds)) for node in ops])
-    groups = []
-    for _ in range(8):
-        start, period, length = longest_repeat(codes, fewest=4, shortest=12)
-        if not length:
-            break
-        # A round ends where the fewest values cross into the next, and on a named value if that is a tie.
-        scores = {
-            end: (_crossing(ops[end - period : end], steps), ops[end - 1] not in named)
-            for end in range(start + length, start + length - period, -1)
-        }
-        end = min(scores, key=lambda end: (*scores[end], bool((end - start) % period)))
-        start = end - (end - start) // period * period
-        groups.append(Group("repeat", ops[start:end], period))
-        codes[start:end] = -1 - np.arange(start, end)
-    return groups
-
-
-def first_fault(graph: list[Node]) -> Node | None:
-    """The oldest value that is not finite, if the result is not."""
-    return None if is_finite(graph[-1].value) else next(node for node in graph if not is_finite(node.value))
-
-
-def fold(steps: dict[Node, Node], named: set[Node], enabled: bool | None) -> dict[Node, Group]:
-    """The group of each node. `steps` maps the nodes, oldest first, to their typed forms."""
-    graph = list(steps)
-    root, fault = graph[-1], first_fault(graph)
-    ops = [node for node in graph if is_op(node, steps)]
-    users: dict[Node, list[Node]] = {node: [] for node in graph}
-    for node in ops:
-        for parent in filter(None, steps[node].parents):
-            users[parent].append(node)
-
-    owner: dict[Node, Group] = {}
-    for group in _repeats(ops, steps, named) if enabled is not False or len(ops) > 5 * MAX_BOXES else ():
-        owner |= dict.fromkeys(group.nodes, group)
-        _gather_inputs(group, steps, users, owner)
-    if fault:
-        owner[fault] = Group("value", [fault])
-
-    has_steps = any(node in named or LAYER.of(node) for node in ops if node is not root)
-    keep = named | {root} | {node for node in ops if LAYER.of(node)}
-    if enabled is False or enabled is None and not has_steps and len(ops) <= 6 and not any(n.value.ndim for n in ops):
-        keep |= set(ops)
-    else:
-        # A layer reads best as two boxes, the sum and its activation, whether or not the user named them.
-        for node in ops:
-            form = computed(node)
-            if form.op in ACTIVATIONS and (total := form.parents[0]) and is_layer(total):
-                keep |= {node, total}
-    for node in reversed(graph):
-        if node not in owner and (node.requires_grad or node in keep):
-            groups = {owner[user] for user in users[node] if user in owner}
-            joins = len(groups) == 1 and node not in keep and is_op(node, steps) and _has_room(next(iter(groups)), node)
-            group = groups.pop() if joins else Group("value")
-            group.nodes.insert(0, node)
-            owner[node] = group
-    _limit(owner, steps, root, fault, MAX_BOXES * (1 if enabled is not False else 5))
-    return owner
-
-
-def _has_room(group: Group, *nodes: Node) -> bool:
-    """Arrays get longer labels than scalars, since their loss is best read as one line."""
-    has_arrays = any(node.value.ndim for node in (*nodes, *group.nodes))
-    return group.kind == "value" and len(group.nodes) < _MAX_EXPRESSION * (1 + has_arrays)
+    @property
+    def last(self) -> Node:
+        return self.nodes[-1]
 
 
 def is_layer(node: Node) -> bool:
     """Whether a node is a matrix product, or one plus something."""
     parts = (node, *node.parents) if node.op is add else (node,)
-    return any(part and part.op.name.endswith("matmul") for part in parts)
+    return any(part and part.op in (matmul, sparse_matmul) for part in parts)
 
 
-def is_op(node: Node, steps: dict[Node, Node]) -> bool:
-    return bool(steps[node].args)
+class Folding:
+    """The `groups` of some ops and of their inputs. `inside` is the group that those ops are, if they are not all.
+
+    There are at `most` so many boxes, unless every op is shown.
+    """
+
+    def __init__(self, outline: Outline, enabled: bool | None, most: int, inside: Group | None = None) -> None:
+        self.outline, self.inside = outline, inside
+        self.ops = inside.nodes if inside else outline.ops
+        self.places = {node: i for i, node in enumerate(self.ops)}
+        sources = {source for node in self.ops for source in outline.sources[node]}
+        ends = [inside.last] if inside else outline.results
+        self.inputs = sorted((sources | set(ends)) - self.places.keys(), key=lambda node: node.serial)
+        self.protected = {*ends, *filter(None, [outline.fault])}  # These always have a box of their own.
+        self.last_use = np.array([self._last_use(node) for node in self.ops], int)
+        self.spans = [span for span in spans_in(self.ops) if len(span) < len(self.ops) or span.rounds]
+        self.folded: list[Span] = []
+        self.most, self.has_structure = most, True
+        if self._shows_every_op(enabled):
+            self.groups = [Group("value", [node]) for node in (*self.inputs, *self.ops)]
+        else:
+            self.notable = self._notable()
+            found = self._by_structure()
+            self.has_structure = found is not None
+            self.groups = found or self._by_stretches()
+
+    def _last_use(self, node: Node) -> int:
+        never = len(self.ops)
+        users = self.outline.users[node]
+        return never if node in self.protected else max((self.places.get(user, never) for user in users), default=never)
+
+    def _shows_every_op(self, enabled: bool | None) -> bool:
+        count = len(self.ops) + len(self.inputs)
+        if enabled is not None:
+            return not enabled and count <= 2 * MOST_UNFOLDED and len(self.ops) <= MOST_UNFOLDED
+        if self.outline.are_all_numbers:
+            return len(self.ops) <= MOST_GATES
+        return self.inside is not None and len(self.ops) <= _MOST_OPS_INSIDE and count <= self.most
+
+    def _notable(self) -> Array:
+        """Named values, the results of calls, and a layer's sum and activation, whether or not those have names."""
+        notable = {node for node in self.ops if node in self.outline.labels.given} | self.protected
+        notable |= {self.ops[span.stop - 1] for span in self.spans if span.kind in ("call", "module")}
+        for node in self.ops:
+            form = computed(node)
+            if form.op in ACTIVATIONS and (total := form.parents[0]) and is_layer(total):
+                notable |= {node, total}
+        if self.inside:  # It must not be one box again.
+            notable.update(self.outline.sources[self.inside.last])
+        return np.array([node in notable for node in self.ops], bool)
+
+    def _by_structure(self) -> list[Group] | None:
+        """Fold the smallest calls and loops first, until the picture fits. Then open those that need not be folded."""
+        kinds: dict[object, list[Span]] = defaultdict(list)
+        for span in self.spans:
+            kinds[span.key].append(span)
+        order = sorted(kinds.values(), key=lambda spans: mean(map(len, spans)))
+        for count in range(len(order) + 1):
+            chosen = order[:count]
+            if (groups := self._fitting(chosen)) is None:
+                continue
+            for spans in reversed(chosen[:-1]):
+                fewer = [other for other in chosen if other is not spans]
+                if found := self._fitting(fewer):
+                    chosen, groups = fewer, found
+            self.folded = [span for spans in chosen for span in spans]
+            return groups
+        return None
+
+    def _fitting(self, kinds: list[list[Span]]) -> list[Group] | None:
+        spans = [span for spans in kinds for span in spans]
+        blocks = [block for span in spans if span.rounds for block in self._blocks_of(span)]
+        groups = self._grouped([span for span in spans if not span.rounds], blocks)
+        if groups is None:
+            return None
+        for inputs in (self._each_input, self._few_inputs):
+            found = [*inputs(groups), *groups]
+            if len(found) <= self.most:
+                return found
+        return None
+
+    def _blocks_of(self, loop: Span) -> Iterator[Group]:
+        """All its rounds, but for those that have a value that must be seen."""
+        # A block shows its last value. The inside of a box has it apart, or it would be that box again.
+        unseen = self.protected - {self.ops[loop.stop - 1]}
+        if self.inside or self.outline.fault is self.ops[loop.stop - 1]:
+            unseen = self.protected
+        for is_free, run in groupby(loop.rounds, lambda each: unseen.isdisjoint(self.ops[each.start : each.stop])):
+            rounds = list(run)
+            if is_free and len(rounds) > 1:
+                yield Group("loop", self.ops[rounds[0].start : rounds[-1].stop], len(rounds[-1]))
+
+    def _grouped(self, spans: list[Span], blocks: list[Group]) -> list[Group] | None:
+        """An op joins the box of its users, if they have one box and it is not to be seen. None if there are many."""
+        is_within, is_hidden = np.zeros((2, len(self.ops)), bool)
+        for span in spans:
+            is_within[span.start : span.stop] = True
+            is_hidden[span.start : span.stop] |= self.last_use[span.start : span.stop] < span.stop
+        is_kept = (self.notable | is_within) & ~is_hidden
+        for block in blocks:
+            is_kept[self.places[block.nodes[0]] : self.places[block.last] + 1] = False
+        if np.count_nonzero(is_kept) > self.most:
+            return None
+
+        owner = {node: block for block in blocks for node in block.nodes}
+        groups = list(blocks)
+        results = {span.stop - 1: span for span in sorted(spans, key=len)}
+        for i, node in reversed(list(enumerate(self.ops))):
+            if node in owner:
+                continue
+            users = {owner.get(user) for user in self.outline.users[node]}
+            group = users.pop() if len(users) == 1 and not is_kept[i] else None
+            if group is None or group.kind != "value" or not (is_hidden[i] or _has_room(group, node)):
+                groups.append(group := Group("value", [], span=results.get(i)))
+                if len(groups) > self.most:
+                    return None
+            group.nodes.append(node)
+            owner[node] = group
+        for group in groups[len(blocks) :]:
+            group.nodes.reverse()
+        return sorted(groups, key=lambda group: group.last.serial)
+
+    def _each_input(self, groups: list[Group]) -> list[Group]:
+        return [Group("value", [node]) for node in self.inputs]
+
+    def _few_inputs(self, groups: list[Group]) -> list[Group]:
+        """A box holds the parameters that only it uses. Many inputs that go to the same boxes share one."""
+        owner = {node: group for group in groups for node in group.nodes}
+        alike: dict[tuple[frozenset[Group], bool], list[Node]] = defaultdict(list)
+        found = []
+        for node in self.inputs:
+            users = frozenset(owner[user] for user in self.outline.users[node] if user in owner)
+            if node in self.protected:
+                found.append(Group("value", [node]))
+            else:
+                alike[users, node.requires_grad].append(node)
+        for (users, requires_grad), nodes in alike.items():
+            user = next(iter(users))
+            is_layers_own = len(users) == 1 and len(groups) > 1 and user.kind == "value" and requires_grad
+            if is_layers_own and len(self.inputs) > _MOST_USED and not any(node.args for node in nodes):
+                user.held = nodes
+            else:
+                found += _gathered(nodes)
+        return found
+
+    def _by_stretches(self) -> list[Group]:
+        """With no structure to follow, the last few ops are shown, and the others in a few stretches."""
+        shown = self.protected | set(self.ops[-_LAST_OPS:])
+        length = -(-len(self.ops) // _STRETCHES)
+        groups = []
+        for (is_shown, _), run in groupby(self.ops, lambda node: (node in shown, self.places[node] // length)):
+            nodes = list(run)
+            is_split = is_shown or len(nodes) == 1
+            groups += [Group("value", [node]) for node in nodes] if is_split else [Group("stretch", nodes)]
+        most_used = sorted(self.inputs, key=lambda node: -len(self.outline.users[node]))[:_MOST_USED]
+        single = [node for node in self.inputs if node in most_used or node in self.protected]
+        others = [node for node in self.inputs if node not in single]
+        inputs = [Group("value", [node]) for node in single]
+        for requires_grad in (True, False):
+            inputs += _gathered([node for node in others if node.requires_grad == requires_grad])
+        return inputs + groups
 
 
-def _gather_inputs(
-    group: Group, steps: dict[Node, Node], users: dict[Node, list[Node]], owner: dict[Node, Group]
-) -> None:
-    """The parameters that each round has for itself, such as a layer's weights, share one box."""
-    places: dict[tuple[int, int], list[Node]] = {}
-    for position, node in enumerate(group.nodes):
-        for i, parent in enumerate(steps[node].parents):
-            if parent and not is_op(parent, steps) and len(set(users[parent])) == 1 and parent not in owner:
-                places.setdefault((position % group.period, i), []).append(parent)
-    for nodes in places.values():
-        if len(nodes) > 2 and nodes[0].requires_grad:
-            owner |= dict.fromkeys(nodes, Group("inputs", nodes))
+def _gathered(nodes: list[Node]) -> Iterable[Group]:
+    return [Group("inputs", nodes)] if len(nodes) >= _FEWEST_GATHERED else [Group("value", [node]) for node in nodes]
 
 
-def _limit(owner: dict[Node, Group], steps: dict[Node, Node], root: Node, fault: Node | None, most: int) -> None:
-    """Keep the boxes nearest the result, the fault and the most used parameters; the rest become one."""
-    if len(set(owner.values())) <= most:
-        return
-    near = {owner[root]: None}
-    pending = [owner[root]]
-    for group in pending:
-        for parent in (p for node in group.nodes[-100:] for p in steps[node].parents if p in owner):
-            if owner[parent] not in near and len(near) < 3:
-                near[owner[parent]] = None
-                pending.append(owner[parent])
-    uses = Counter(owner[p] for step in steps.values() for p in step.parents if p in owner and parameter_of(p))
-    kept = {*near, *(group for group, _ in uses.most_common(4)), owner.get(fault)}  # type: ignore[arg-type]
-    rest = Group("rest", [node for node in steps if node in owner and owner[node] not in kept])
-    owner |= dict.fromkeys(rest.nodes, rest)
+def _has_room(group: Group, node: Node) -> bool:
+    if len(group.nodes) >= 2 * _MOST_IN_A_LABEL:
+        return False
+    return len(group.nodes) < _MOST_IN_A_LABEL or any(other.shape for other in (node, *group.nodes))

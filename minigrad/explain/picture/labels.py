@@ -1,85 +1,90 @@
-"""The names and the expressions in a picture's boxes."""
+"""The names of the values in a picture."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
-from ...core.node import Node
-from ...core.op import Value
+from ...core.node import Node, leaf
 from ...eager.routes import computed
-from ...ops.copies import detach
-from ...ops.indexing import ARRAY, gather
-from ...ops.products import matmul, sparse_matmul
 from ..formula.forward import ACTIVATIONS
-from ..formula.literal import Constants, for_people
 from ..names.name import COUNTER, Name
 from ..names.naming import Naming
-from ..names.operands import Operand
-from ..notation import symbol
+
+
+def _users_name(naming: Naming, node: Node, is_result: bool) -> Name | None:
+    name, member, text = naming.given.get(node), naming.members.get(node), naming.texts.get(node, "")
+    if name is not None:
+        # The eighth value that went through an argument `x` is not x8 to anyone.
+        return None if node in naming.borrowed and name.text != text else name
+    if member is None:
+        return None
+    if is_result and member.round == max(member.family.value):
+        text = member.family.text
+    elif not text.endswith("]") or text == member.family.text:  # Otherwise a list of the user's holds it.
+        text = f"{member.family.text}[{member.round}]"
+    return Name(text, node.shape, node.value)
 
 
 class Labels:
-    """`given` has the user's names. In a loop they are those of the last round."""
+    """`given` has the user's names. Where there is none, one is chosen when it is first needed."""
 
-    def __init__(self, naming: Naming, graph: list[Node]) -> None:
+    def __init__(self, naming: Naming, graph: list[Node], results: dict[Node, str | None]) -> None:
         self.naming, self.letters = naming, naming.letters
-        self.given = {node: naming.given[node] for node in graph if node in naming.given}
-        for loop in naming.loops:
-            for node in loop.rounds[-1]:
-                if node in naming.texts and node in naming.members:
-                    self.given[node] = Name(naming.members[node].family.text, node.shape, node.value)
-        self.chosen: dict[Node, Name] = {}
-        self.data: dict[Name, Value] = {}  # The plain arrays that have been mentioned.
-        self._constants = Constants(self.letters)
-        self._unnamed: dict[int, tuple[Value, Value]] = {}
-
-    def known(self, node: Node) -> Name | None:
-        return self.given.get(node) or self.chosen.get(node)
+        self.given = {node: name for node in graph if (name := _users_name(naming, node, node in results))}
+        for node, text in results.items():
+            if text is not None:
+                self.letters.taken.add(text)
+                self.given[node] = Name(text, node.shape, node.value)
+        typed = [loop.counter for loop in naming.loops if loop.counter]
+        self.counter = typed[0] if len(set(typed)) == 1 else self.letters.fresh("t", "k") if naming.loops else ""
+        unnamed = [node for node in graph if node.requires_grad and not node.parents and node not in self.given]
+        self._has_many_unnamed_inputs = len(unnamed) > 3
+        self._chosen: dict[Node, Name] = {}
+        self.stacked: set[Node] = set()
+        self._data: dict[Name, Node] = {}
 
     def of(self, node: Node, letters: str | None = None, numbered: bool = False) -> Name:
-        name = self.known(node)
+        name = self.given.get(node) or self._chosen.get(node)
         if name is None:
             usual = ACTIVATIONS.get(computed(node).op, "uvstqr") if node.parents else "w" if node.shape else "bcx"
-            name = self.chosen[node] = self.letters.invent(letters or usual, node.shape, node.value, numbered)
+            numbered = numbered or not node.parents and self._has_many_unnamed_inputs
+            name = self._chosen[node] = self.letters.invent(letters or usual, node.shape, node.value, numbered)
         return name
 
-    def expression(self, node: Node, operand: Callable[[Node], Value]) -> Value:
-        """One op. `operand` gives the expression for each parent."""
-        args = [self.argument(node, i, operand) for i in range(len(node.args))]
-        if node.op is gather:
-            numbers = {k: self.naming.data.graphs.get(Operand(node, k, is_in_key=True)) for k in range(len(args[1]))}
-            if len(args) == 2 and any(numbers.values()):
-                key = tuple(ARRAY if numbers[k] else part for k, part in enumerate(args[1]))
-                args = [args[0], key, *[self._constant(number) for number in numbers.values() if number]]
-        return for_people(matmul if node.op is sparse_matmul else node.op, args, node.shape)
+    @contextmanager
+    def on_trial(self) -> Iterator[None]:
+        """The names that are chosen meanwhile are free again afterwards."""
+        earlier = dict(self._chosen)
+        yield
+        self.letters.release({name.text for node, name in self._chosen.items() if node not in earlier})
+        self._chosen = earlier
 
-    def argument(self, node: Node, i: int, operand: Callable[[Node], Value]) -> Value:
-        constant, parent = self.naming.data.graphs.get(Operand(node, i)), node.parents[i]
-        if constant is not None:
-            return self._constant(constant)
-        return self.plain(node.args[i]) if parent is None else operand(parent)
+    def name_of_data(self, node: Node) -> Name | None:
+        """The name of a leaf that stands for plain data. For the data of one round, that of all the rounds."""
+        member = self.naming.members.get(node)
+        name = member.family if member else self.naming.given.get(node)
+        return None if name is COUNTER else name
 
-    def plain(self, value: Value) -> Value:
-        if id(value) not in self._unnamed:
-            self._unnamed[id(value)] = value, self._constants.of(value)
-        return self._unnamed[id(value)][1]
+    def node_of_data(self, node: Node) -> Node | None:
+        """One node for all the leaves that stand for the same data, if a box can show it."""
+        name = self.name_of_data(node)
+        if (
+            name is None
+            or not name.is_known
+            or name.text == "pi"
+            or not isinstance(node.value, np.ndarray | np.generic)
+        ):
+            return None
+        if name not in self._data:
+            self._data[name] = self._all_rounds(name) if name.is_family else leaf(node.value)
+            self.given[self._data[name]] = name
+        return self._data[name]
 
-    def _constant(self, node: Node) -> Value:
-        if node.op is detach and (source := node.parents[0]):
-            return symbol(self.of(source))
-        if node.parents:
-            args = [self._constant(parent) if parent else arg for arg, parent in zip(node.args, node.parents)]
-            return for_people(node.op, args, node.shape)
-        name, member = self.naming.given.get(node), self.naming.members.get(node)
-        if member is not None:
-            name = member.family
-        if name is None or name is COUNTER:
-            return self.plain(node.value)
-        if type(node.value) is np.ndarray:
-            self.data[name] = (
-                np.stack(list(name.value.values()))
-                if member and name not in self.data
-                else self.data.get(name, node.value)
-            )
-        shown = symbol(name)
-        return for_people(gather, [shown, (int(member.round),)], node.shape) if member else shown
+    def _all_rounds(self, family: Name) -> Node:
+        """The user's array, if the rounds read its rows. Otherwise what they read, stacked."""
+        whole, rows = self.naming.scope.constant(family.text), family.value
+        if np.ndim(whole) and all(t < len(whole) and np.array_equal(whole[t], row) for t, row in rows.items()):
+            return leaf(whole)
+        self.stacked.add(node := leaf(np.stack(list(rows.values()))))
+        return node

@@ -5,10 +5,12 @@ import subprocess
 import sys
 
 TIME_LIMIT = 30
-_WITH_PYGRAPHVIZ = """
+_END = "\n}\n"  # Of a graph's source. No label has a line break.
+_WITH_PYGRAPHVIZ = f"""
 import sys, pygraphviz
-graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
-sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot", args=sys.argv[2]))
+for source in sys.stdin.buffer.read().decode().split({_END!r})[:-1]:
+    graph = pygraphviz.AGraph(string=source + {_END!r})
+    sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot", args=sys.argv[2]))
 """
 
 
@@ -28,3 +30,9 @@ def render(source: str, kind: str) -> bytes:
         f"Graphviz could not run ({cause}). Install it with `pip install pygraphviz`, `apt install graphviz`, "
         "`brew install graphviz` or `winget install graphviz`; .dot files and text work without it"
     )
+
+
+def svg_elements(sources: list[str]) -> list[str]:
+    """An <svg> element for each graph, all from one run."""
+    documents = render("".join(sources), "svg").decode().split("</svg>")[:-1]
+    return [document[document.index("<svg") :] + "</svg>" for document in documents]

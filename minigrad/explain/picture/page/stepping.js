@@ -1,0 +1,98 @@
+// The steps of both passes, with those of the open boxes among them. Nothing shows before its step.
+
+let steps = [];
+let at = 0;
+let waiting = new Set(); // The ids of what has not been shown yet.
+let unfinished = {}; // The lines of gradients whose terms are still arriving.
+
+/** The steps of one pass through a picture. Those inside an open box come before its own. */
+function passOf(picture, stepsOf) {
+  const entered = new Set();
+  return stepsOf(picture).flatMap((step) => {
+    if (!opened.has(step.box) || entered.has(step.box)) return [step];
+    entered.add(step.box);
+    return [...passOf(content.pictures[boxes.get(step.box).inside], stepsOf), step];
+  });
+}
+
+function listSteps() {
+  const [first] = content.pictures;
+  const backward = first.backward.flatMap((_, i) => passOf(first, (picture) => picture.backward[i]));
+  for (const step of backward) step.isBackward = true;
+  steps = [...passOf(first, (picture) => picture.forward), ...backward];
+  byId("position").max = steps.length;
+}
+
+/** The edges of a wire are drawn before and after its label. */
+function elementsOf(id) {
+  return [byId(id), byId(`${id}-before`), byId(`${id}-after`)].filter(Boolean);
+}
+
+function redraw() {
+  const done = steps.slice(0, at + 1), step = steps[at];
+  waiting = new Set(steps.slice(at + 1).flatMap((later) => later.shows));
+  unfinished = {};
+  for (const earlier of done) {
+    for (const id of earlier.shows) {
+      waiting.delete(id);
+      delete unfinished[id];
+    }
+    Object.assign(unfinished, earlier.writes);
+  }
+  for (const picture of shownPictures()) {
+    for (const [id, line] of Object.entries(picture.lines)) {
+      cell(id).classList.toggle("waiting", waiting.has(id));
+      writeLine(id, written(unfinished[id] ?? line));
+    }
+    for (const box of picture.boxes.filter((box) => box.isFault)) {
+      const isMarked = !waiting.has(box.valueCell) && quantities[box.value].faults > 0;
+      byId(box.id).classList.toggle("marked", isMarked);
+      byId(box.id).classList.toggle("unmarked", !isMarked);
+      cell(`${box.id}-0`).classList.toggle("waiting", !isMarked);
+    }
+  }
+  for (const element of stage.querySelectorAll(".lit")) element.classList.remove("lit", "current");
+  for (const element of step.lit.flatMap(elementsOf)) element.classList.add("lit");
+  if (step.box) byId(step.lit[0]).classList.add("current");
+  stage.classList.toggle("backward", Boolean(step.isBackward));
+  byId("caption").textContent = written(step.caption);
+  byId("count").textContent = `${at + 1} / ${steps.length}`;
+  byId("position").value = at + 1;
+  byId("back").setAttribute("aria-disabled", at === 0);
+  byId("next").setAttribute("aria-disabled", at === steps.length - 1);
+  inspect();
+}
+
+function followStep() {
+  follow(steps[at].lit.map(byId));
+}
+
+function goTo(position) {
+  at = Math.max(0, Math.min(position, steps.length - 1));
+  redraw();
+  followStep();
+  // A frame in a notebook has no address of its own.
+  if (location.protocol !== "about:") history.replaceState(null, "", `#${[at + 1, ...opened].join(",")}`);
+}
+
+function toggleBox(box) {
+  if (box.inside === null) return;
+  const before = steps.slice(0, at + 1).reverse();
+  if (opened.has(box.id)) closeBox(box);
+  else openBox(box);
+  listSteps();
+  const own = steps.findIndex((step) => step.box === box.id);
+  const position = steps.indexOf(before.find((step) => steps.includes(step)));
+  goTo(position < 0 ? own : position);
+  view.isUsers = false;
+  const inner = opened.has(box.id) ? content.pictures[box.inside].boxes.at(-1) : box;
+  follow([byId(inner.id)]);
+}
+
+function restoreFromAddress() {
+  const [position, ...ids] = location.hash.slice(1).split(",");
+  for (const box of content.pictures[0].boxes) if (opened.has(box.id)) closeBox(box);
+  for (const id of ids) if (boxes.get(id)?.inside && byId(id)) openBox(boxes.get(id));
+  listSteps();
+  goTo((parseInt(position) || 1) - 1);
+}
