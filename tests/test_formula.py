@@ -340,3 +340,4 @@ def test_a_filter_with_several_states():
         mean, P = mean + K * v, (1 - K) * P
     found = mg.formula(total, q)
     assert np.isclose(eval(found.code, found.namespace), mg.gradients(total, q))
+    assert "dmean[t] = dmean[t + 1] - dv[t + 1], for t" in str(found)

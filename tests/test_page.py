@@ -349,6 +349,10 @@ def test_what_if_follows_data_too(show_once):
     assert_close(slopes["w"], (scipy.special.expit(1.15) - 1) * np.array([2.5, -1]))
 
 
+def scaled(x, factor):
+    return x * factor
+
+
 def masked(x):
     mask = x > 0
     return np.sum(x * mask)
@@ -357,11 +361,14 @@ def masked(x):
 @pytest.mark.parametrize(
     ("f", "reason"),
     [
-        (masked, "mask may have been taken from a tensor"),
-        (lambda x: np.sum(x / x[0].item()), "may have been taken from a tensor"),
-        (lambda x: np.sum(x * x.detach()), "may have been taken from a tensor"),
-        (lambda x: np.sort(x)[0], "may have been taken from a tensor"),
-        (lambda x: x[np.argmax(x)], "may have been taken from a tensor"),
+        (masked, "x > 0 (test_page.py, line"),
+        (lambda x: np.sum(x * np.floor(x)), "np.floor(x) (test_page.py, line"),
+        (lambda x: np.sum(scaled(x, x > 0)), "x > 0 (test_page.py, line"),
+        (lambda x: np.sum(np.sqrt(np.sum((x[:, None, None] - x[:, None]) ** 2, -1))), "stable form"),
+        (lambda x: np.sum(x / x[0].item()), "was taken from a tensor"),
+        (lambda x: np.sum(x * x.detach()), "was taken from a tensor"),
+        (lambda x: np.sort(x)[0], "was taken from a tensor"),
+        (lambda x: x[np.argmax(x)], "was taken from a tensor"),
         (lambda x: np.sum(x[x > 0]), "an index"),
         (lambda x: np.linalg.det(np.diag(x)), "det does not run on single numbers"),
         (lambda x: np.sum(x * np.ones((1000, 1))), "more than 2,000 entries"),

@@ -12,6 +12,7 @@ from ..core.node import Node
 from ..core.op import Array, Value
 from .advice import conversion_error
 from .data import assign_data, data_of
+from .exits import note_exit
 from .handle import Handle
 from .interpreter import current, node_of
 from .running import is_needed_by_a_transform
@@ -23,6 +24,7 @@ def may_convert(handle: Handle) -> bool:
     """Whether no gradient is at stake. A tensor that passes because it is settled stays out of any new loss."""
     interpreter = current.get()
     node = interpreter.node_of(handle)
+    note_exit(node)
     if not node.requires_grad or not interpreter.records:
         return True
     if is_needed_by_a_transform(node) or not is_settled(node):
@@ -41,19 +43,23 @@ class Convertible(Handle):
 
     def detach(self) -> Self:
         """The same value as a constant: no gradient flows through it."""
+        note_exit(node_of(self))
         return current.get().detached(self)
 
     def numpy(self) -> Array:
         """A copy of the value, with no gradient."""
+        note_exit(node_of(self))
         return np.array(current.get().read(self))
 
     def item(self) -> Value:
         """The value of a one-entry tensor, as a Python number."""
+        note_exit(node_of(self))
         return current.get().item(self)
 
     @property
     def data(self) -> Array:
         """The value, as a read-only array. `t.data -= step` and `t.data = value` update the tensor."""
+        note_exit(node_of(self))
         data: Array = data_of(self)
         return data
 
@@ -65,6 +71,7 @@ class Convertible(Handle):
     def tolist(self) -> Value:
         value = current.get().read(self)
         refuse_to_cut(node_of(self), "t.tolist()", "write list(t) to keep it, or t.numpy().tolist() for the value")
+        note_exit(node_of(self))
         return value.tolist()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
@@ -82,6 +89,7 @@ class Convertible(Handle):
     # These are constant between their jumps, so there is no gradient to lose.
 
     def __int__(self) -> int:
+        note_exit(node_of(self))
         return current.get().decide(self, int)
 
     def __index__(self) -> int:
@@ -93,6 +101,7 @@ class Convertible(Handle):
         return current.get().decide(self, bool)
 
     def __round__(self, digits: int | None = None) -> Value:
+        note_exit(node_of(self))
         return round(current.get().read(self).item(), digits)
 
     def __format__(self, spec: str) -> str:

@@ -1,7 +1,7 @@
 """What the user calls things."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 from ..core.node import Node, Parameter
@@ -12,6 +12,13 @@ from .sites import callers_frame
 NAME: Note[str] = Note()
 # For each layer that returned a node, from the inside out: when its call began, and its name.
 LAYERS: Note[tuple[tuple[int, str], ...]] = Note()
+
+
+class Model:
+    """Something whose parameters have names in it."""
+
+    def named_parameters(self) -> Sequence[tuple[str, Handle]]:
+        raise NotImplementedError
 
 
 def name_of(node: Node) -> str | None:
@@ -50,10 +57,9 @@ def holders(variables: dict[str, object]) -> Iterator[tuple[str, Handle]]:
     """The tensors in these variables, and then those in their dicts, lists and models. Nothing else is touched."""
     held = list(variables.items())
     for name, value in variables.items():
-        kind = type(value)
-        if any(base.__module__ == "minigrad.nn.module" for base in kind.__mro__):
+        if issubclass(type(value), Model):
             # A name that begins with a position, such as 0.weight, reads better as model[0].weight.
-            paths = value.named_parameters()  # type: ignore[attr-defined]
+            paths = cast(Model, value).named_parameters()
             held += [(re.sub(r"^(\d+)", rf"{name}[\1]", path), p) for path, p in paths]
         elif type(value) is dict and len(value) <= 1000:
             held += [(key, item) for key, item in value.items() if type(key) is str]

@@ -4,11 +4,14 @@ import dis
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from types import CodeType, FrameType
 from typing import TypeAlias
 
 import numpy as np
+
+from ..core.node import Node
 
 Site: TypeAlias = tuple[CodeType, int]  # A code object, and the offset of an instruction in it.
 
@@ -66,6 +69,27 @@ def warn(message: str, category: type[Warning]) -> None:
             break
         level += 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def positions_in(code: CodeType) -> list[tuple[int | None, ...]]:
+    return _positions(code, code.co_filename)
+
+
+@lru_cache(64)
+def _positions(code: CodeType, filename: str) -> list[tuple[int | None, ...]]:
+    """Two files may have code that compares equal."""
+    return list(code.co_positions())
+
+
+def settle_sites(nodes: Iterable[Node]) -> None:
+    """Once Python has specialised an instruction, it reports a later offset in the same expression. Undo that."""
+    for node in nodes:
+        if node.site is not None:
+            code, at = node.site[0], node.site[1] // 2
+            positions = positions_in(code)
+            while at and positions[at - 1] == positions[at] and positions[at][2] is not None:
+                at -= 1
+            node.site = code, 2 * at
 
 
 def instructions_up_to(site: Site) -> list[dis.Instruction]:

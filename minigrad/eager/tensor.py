@@ -17,6 +17,7 @@ from .arraylike import ArrayLike
 from .backward import differentiate, seed_for
 from .broadcasting import check_broadcast
 from .conversions import refuse_to_cut
+from .exits import note_exit
 from .handle import Handle, is_array
 from .interpreter import current, node_of, recording
 from .kept import deposit, set_gradient
@@ -77,6 +78,9 @@ class Tensor(ArrayLike):
             operands.append(arg)
         node = interpreter.run(op, operands)
         if not op.rules and op is not detach:
+            for operand in operands:
+                if isinstance(operand, Node):
+                    note_exit(operand)
             return interpreter.plain(wrap(node))
         if op.kind == "elementwise" and len(args) == 2 and node.value.ndim > 1:
             shape = node.value.shape

@@ -107,6 +107,8 @@ class Tape:
             return _each(lambda *entries: scalar(*map(self.register, entries)), *args)
         if op in _REDUCTIONS:
             x, axes, _ = args
+            if not x.size:
+                return _each(self.register, op.forward(np.empty(x.shape), axes, False))
             rows = np.moveaxis(x, axes, range(len(axes))).reshape(-1, step.size)
             return reduce(self._scalar(_REDUCTIONS[op]), rows)
         if op in _RUNNING:

@@ -6,7 +6,7 @@ from typing import Any, Self
 from ..core.node import clock
 from ..core.op import Array, Value
 from ..eager.interpreter import base_of
-from ..eager.names import LAYERS, latest_node
+from ..eager.names import LAYERS, Model, latest_node
 from ..eager.tensor import Tensor
 from ..eager.writes import restore
 from ..ops.base import as_array
@@ -62,7 +62,7 @@ def checked_state(tensors: Mapping[str, Tensor], state: Mapping[str, Value]) -> 
     return [(t, value.detach() if isinstance(value, Tensor) else value) for t, value in pairs]
 
 
-class Module:
+class Module(Model):
     """A function with parameters. Keep tensors and other modules in attributes, and define `forward`."""
 
     training = True

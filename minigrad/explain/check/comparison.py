@@ -48,7 +48,10 @@ class Comparison:
     def table(self) -> list[list[str]]:
         columns = {name: self.slopes.project(g) for name, g in self.sources.items()}
         columns["finite differences"] = self.slopes.values
-        worst = np.argsort(-np.nan_to_num(np.ptp(list(columns.values()), axis=0), nan=np.inf), kind="stable")
+        entries = np.array(list(columns.values()))
+        gaps = np.nan_to_num(np.ptp(entries, axis=0), nan=np.inf)
+        gaps[gaps < 1e-8 * abs(entries).max(0)] = 0  # Too small to show, and not the same on every processor.
+        worst = np.argsort(-gaps, kind="stable")
         rows = [["worst" * (len(worst) > _ROWS), *columns]]
         for i in worst[:_ROWS] if len(worst) > _ROWS else sorted(worst):
             label = _entry(i, self.x.shape) if self.slopes.directions is None else f"direction {i + 1}"

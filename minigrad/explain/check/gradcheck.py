@@ -141,7 +141,7 @@ class _Checker:
         try:
             self.comparisons = self._compared(self.autograd)
             if not self.problem.takes_tensors and self.problem.traced and not all(c.trusted for c in self.comparisons):
-                self.problem.traced, self.problem.graph = False, []  # The rewritten function is another function.
+                self.problem.forget_trace()  # The rewritten function is another function.
                 self.comparisons = self._compared([None] * len(self.autograd))
         except Unsteady:
             return Report([], failure=_UNSTEADY)

@@ -51,6 +51,9 @@ class Problem:
         self.graph: list[Node] = []
         self.precision: np.dtype[np.floating] = np.dtype(np.float64)
 
+    def forget_trace(self) -> None:
+        self.traced, self.graph = False, []
+
     @contextmanager
     def _at(self, leaves: list[Value]) -> Iterator[list[Value]]:
         """The arguments at a point, as copies that the function may write to.

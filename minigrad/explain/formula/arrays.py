@@ -240,7 +240,7 @@ class Arrays(ABC):
         if not isinstance(base, Symbol) or base.meaning is None:
             return None
         if base.name.is_family:
-            if positions[0] != Pick(Round(0)):
+            if positions[0] != Pick(NOW):
                 return None
             positions = positions[1:]
         return self.substituted(base.meaning, dict(zip(axes_of(base.name.shape), positions)))

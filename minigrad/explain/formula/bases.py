@@ -74,10 +74,6 @@ class LoopSum(Derived):
     rounds: range
 
 
-def is_delta(factor: Factor) -> bool:
-    return isinstance(factor, Entry) and factor.base is DELTA
-
-
 def table_of(position: Position) -> object:
     return position.table if isinstance(position, Pick) else None
 

@@ -17,7 +17,7 @@ from ...ops.products import matmul
 from ..names.name import Letters, Name
 from .algebra import Algebra
 from .arrays import TooTangled
-from .bases import axes_of
+from .bases import NOW, axes_of
 from .forward import ACTIVATIONS
 from .lowering import Lowering, NotEntrywise
 from .polynomial import ONE, ZERO, Index, Pick, Polynomial, Position, Round, product, total
@@ -140,7 +140,7 @@ class Derivation:
 
     def _in_round(self, p: Polynomial, now: int) -> Polynomial:
         """In round 4, what was h[4] is h[t]."""
-        mapping: dict[Position, Position] = {Pick(now): Pick(Round(0)), Pick(Round(now, True)): Pick(Round(0))}
+        mapping: dict[Position, Position] = {Pick(now): Pick(NOW), Pick(Round(now, True)): Pick(NOW)}
         return self.algebra.substituted(p, mapping)
 
     def _over_rounds(self, parts: list[tuple[int, Polynomial]]) -> Polynomial:

@@ -87,6 +87,9 @@ def gradient_formulas(
 def _gives(expression: Value, expected: Array) -> bool:
     """Where the formula is 0 / 0 at these values, it is still the one to read."""
     code = Code()
-    value = np.asarray(eval(code(expression), code.namespace), float)
+    try:
+        value = np.asarray(eval(code(expression), code.namespace), float)
+    except np.linalg.LinAlgError:
+        return False
     tolerance = np.finfo(expected.dtype).eps ** 0.5 * np.max(np.abs(expected), initial=1e-3)
     return not np.any(np.isfinite(value) & (np.abs(value - expected) > tolerance))

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from ...core.node import Node, leaf
+from ...core.node import Node, clock, leaf
 from ...core.op import Array, Value
 from ...eager.ancestry import ancestors
 from ...eager.backward import differentiate, seed_for, walk_once
@@ -104,7 +104,7 @@ class Request:
         if not has_loops or self.order == 2:
             program.without_loops()
         if self.order == 2:
-            program.last_typed = leaf(0).serial
+            program.last_typed = clock()
             found = backward_graph(program.root, leaf(seed_for(self.root)), is_masked)
             program.root = found.get(program.target) or leaf(np.zeros_like(self.target.value))
         return program

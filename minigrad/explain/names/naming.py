@@ -6,6 +6,7 @@ import re
 import numpy as np
 
 from ...core.node import Node
+from ...eager.sites import settle_sites
 from ...ops.indexing import overwrite
 from ...ops.products import Sparse
 from .data import Data, Datum
@@ -15,7 +16,7 @@ from .loops import find_turns
 from .name import Letters, Name, with_number
 from .operands import Instructions, Operand, Use, operands_of
 from .scope import Scope
-from .source import ARGUMENT, READ, settled, text_of
+from .source import ARGUMENT, READ, text_of
 from .variables import best_names, told_apart, typed_variables
 
 
@@ -28,8 +29,7 @@ class Naming:
 
     def __init__(self, graph: list[Node], scope: Scope) -> None:
         ops = [node for node in graph if node.args]
-        for node in ops:
-            node.site = node.site and settled(node.site)
+        settle_sites(ops)
         self.scope, self.letters, self.instructions = scope, Letters(()), Instructions(ops)
         self.turns = find_turns(ops, self.instructions.typed)
         self.loops = list(dict.fromkeys(turn.loop for turn in self.turns.values()))
@@ -72,17 +72,17 @@ class Naming:
     def _data(self, ops: list[Node], uses: list[Use]) -> Data:
         data = Data(self.scope, self.turns)
         for use in uses:
-            if use.operand.parent is not None and not self._is_data(use.operand):
+            if use.operand.parent is not None and not self.is_data(use.operand):
                 data.note(text_of(use.expression), use.operand.node, use.operand.parent)
         for node, text in self.texts.items():
             data.note(text, node, node)
-        data.read([use for use in uses if self._is_data(use.operand)])
+        data.read([use for use in uses if self.is_data(use.operand)])
         for operand in (operand for node in ops for operand in operands_of(node)):
-            if operand not in data.graphs and self._is_data(operand) and self._needs_a_name(operand):
+            if operand not in data.graphs and self.is_data(operand) and self._needs_a_name(operand):
                 data.recognise(operand, self._mentioned_at(operand.node))
         return data
 
-    def _is_data(self, operand: Operand) -> bool:
+    def is_data(self, operand: Operand) -> bool:
         """A large constant tensor is data too, since it has forgotten how it was computed."""
         parent, value = operand.parent, operand.value
         if parent is not None:
@@ -99,7 +99,7 @@ class Naming:
         if turn is None:
             return False
         column = [operand._replace(node=turn.loop.rounds[i][turn.place]) for i in (0, -2, -1)]
-        return all(map(self._is_data, column)) and len({repr(x.value) for x in column}) > 1
+        return all(map(self.is_data, column)) and len({repr(x.value) for x in column}) > 1
 
     def _mentioned_at(self, node: Node) -> list[str]:
         """The caller's variables that a node's source names, or with no source, all of them."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...eager.sites import Site
+from ...eager.sites import Site, positions_in
 
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp)
 _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
@@ -62,7 +62,7 @@ class Variable(NamedTuple):
 
 
 class Typed(NamedTuple):
-    """An expression, or a statement such as `a += b`, in its source."""
+    """An expression, or a statement such as `a += b`, in its source. A loop asks the same in each round."""
 
     source: Source
     node: ast.expr | ast.stmt
@@ -89,6 +89,7 @@ class Typed(NamedTuple):
         is_method = not is_module and (hasattr(np.ndarray, call.func.attr) or not call.args)
         return [call.func.value] if is_method else []
 
+    @lru_cache(4096)  # noqa: B019
     def assigned(self) -> Variable | None:
         """The variable that the result goes into."""
         if isinstance(self.node, ast.AugAssign):
@@ -102,6 +103,7 @@ class Typed(NamedTuple):
             return None
         return Variable(text, _is_in_a_list(target), RETURNED if self._is_returned_at_once(text) else ASSIGNED)
 
+    @lru_cache(4096)  # noqa: B019
     def variable(self, operand: ast.expr) -> Variable | None:
         text = stem_of(operand)
         if not text:
@@ -136,6 +138,7 @@ class Typed(NamedTuple):
                 return text
         return None
 
+    @lru_cache(4096)  # noqa: B019
     def function(self) -> ast.FunctionDef | ast.Lambda | None:
         return next((node for node in self.source.around(self.node) if isinstance(node, _FUNCTIONS)), None)
 
@@ -144,25 +147,10 @@ class Typed(NamedTuple):
         return [node for node in self.source.around(self.node) if isinstance(node, _LOOPS)]
 
 
-@lru_cache(64)
-def _positions(code: CodeType, filename: str) -> list[tuple[int | None, ...]]:
-    """Two files may have code that compares equal."""
-    return list(code.co_positions())
-
-
 @lru_cache(4096)
 def text_of(node: ast.AST) -> str:
     """A loop asks for the same text in each round."""
     return ast.unparse(node)
-
-
-def settled(site: Site) -> Site:
-    """Once Python has specialised an instruction, it reports a later offset in the same expression."""
-    code, at = site[0], site[1] // 2
-    positions = _positions(code, code.co_filename)
-    while at and positions[at - 1] == positions[at] and positions[at][2] is not None:
-        at -= 1
-    return code, 2 * at
 
 
 def typed_at(site: Site) -> Typed | None:
@@ -170,7 +158,7 @@ def typed_at(site: Site) -> Typed | None:
     source = source_of(code)
     if source is None:
         return None
-    line, end_line, column, end_column = _positions(code, code.co_filename)[offset // 2]
+    line, end_line, column, end_column = positions_in(code)[offset // 2]
     candidates = source.by_end.get((end_line, end_column), [])
     found = [node for node in candidates if (node.lineno, node.col_offset) == (line, column)]
     # Python starts a method or an attribute that is on a later line than its owner at that line.

@@ -7,6 +7,7 @@ import numpy as np
 from ...core.node import Node
 from ...core.op import Value
 from ...eager.ancestry import ancestors
+from ...eager.exits import exits
 from ...eager.released import RELEASED
 from ..names.naming import Naming
 from ..names.scope import Scope
@@ -24,6 +25,7 @@ class Scene:
 
     def __init__(self, results: dict[Node, str | None], scope: Scope) -> None:
         self.graph = ancestors(results, lambda node: () if node.op is RELEASED else node.parents)
+        self.exits = list(exits)
         self.naming = Naming(self.graph, scope)
         self.labels = Labels(self.naming, self.graph, results)
         self.outline = Outline(self.graph, list(results), self.labels)

@@ -5,7 +5,7 @@ from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -60,7 +60,7 @@ def _place_of(site: Site) -> _Place | None:
     return function, frozenset([*typed.loops(), *generators]).intersection(_parts_of(function))
 
 
-@cache
+@lru_cache(256)
 def _parts_of(function: ast.AST) -> frozenset[ast.AST]:
     return frozenset(ast.walk(function))
 

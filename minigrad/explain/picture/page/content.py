@@ -116,7 +116,7 @@ class Content:
         wanted = [root, *slopes, *[origin for quantity in self._numbers for origin in quantity.origins]]
         origins = list(dict.fromkeys(wanted))
         try:
-            tape = replay.tape(origins)
+            tape = replay.tape(origins, are_finite=not any(quantity.faults for quantity in self._numbers))
         except NoScalarCode as op:
             raise CannotReplay(f"{op} does not run on single numbers") from None
         if missing := _NOT_IN_JAVASCRIPT.intersection(name for name, *_ in tape.instructions):

@@ -8,6 +8,7 @@ import numpy as np
 from ....core.node import Node, clock, leaf, record
 from ....core.op import Value
 from ....eager.ancestry import ancestors
+from ....eager.finite import is_finite
 from ....eager.interpreter import current, node_of
 from ....eager.routes import ROUTE, Route, computed, computed_parents
 from ....eager.tensor import wrap
@@ -40,7 +41,7 @@ class Replay:
         if not scene.roots:
             raise CannotReplay("it has no gradients")
         if stale := stale_value(scene):
-            raise CannotReplay(f"{stale} may have been taken from a tensor, and would not follow a change")
+            raise CannotReplay(f"{stale} was taken from a tensor, and may not follow a change")
         self._fixed = {data for node in self._leaves_of_indexes() if (data := self.labels.node_of_data(node))}
         self.inputs: dict[Node, Node] = {}
         self._copies: dict[Node, Node] = {}
@@ -101,11 +102,13 @@ class Replay:
             ROUTE.put(typed, Route(stable, [self._copies[skipped] for skipped in route.skipped]))
             typed.serial = clock()  # A node is newer than its route.
 
-    def tape(self, origins: list[Node | Slope]) -> Tape:
-        """Its results are these, and its inputs the `inputs`."""
+    def tape(self, origins: list[Node | Slope], are_finite: bool) -> Tape:
+        """Its results are these, and its inputs the `inputs`. `are_finite` says what the picture found."""
         nodes = {x: self._copies.get(x) or self.inputs.get(x) or x for x in origins if isinstance(x, Node)}
         with current.using(LiteralTracer(records=True)):
             found = nodes | dict(self._slopes([origin for origin in origins if isinstance(origin, Slope)]))
+        if are_finite and not all(is_finite(node.value) for node in found.values()):
+            raise CannotReplay("its numbers rest on a stable form that holds only at these inputs")
         steps = {copy: Step.input(copy.shape, copy.value.dtype) for copy in self.inputs.values()}
         inputs = list(steps.values())
         for node in ancestors(found.values(), computed_parents):

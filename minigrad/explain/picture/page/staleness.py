@@ -1,74 +1,75 @@
-"""Finding a value that was taken out of a tensor, as by `x.item()` or `mask = x > 0`, and went back into its graph."""
+"""Finding a value that left a graph, as by `x.item()` or `mask = x > 0`, and may have gone back into it."""
 
 import ast
-from collections import defaultdict
-from collections.abc import Iterator
 
-from ....core.node import LEAF
-from ....ops.discrete import OF_VALUES
-from ...names.operands import callee_of
-from ...names.source import Typed
+from ....core.node import LEAF, Node
+from ....eager.ancestry import ancestors
+from ....eager.exits import MOST_KEPT
+from ....eager.sites import location
+from ....ops.copies import detach
+from ...names.arithmetic import is_a_plain_number
+from ...names.naming import Naming
+from ...names.operands import operands_of
+from ...names.source import Typed, typed_at
 from ..scene import Scene
 
-_CONVERSIONS = {*OF_VALUES, *"item data numpy tolist detach stop_gradient grad float int bool array asarray".split()}
-_BY_SHAPES = "cross_entropy diag tril triu trace tile repeat roll pad take take_along_axis".split()
-_OF_A_SHAPE = ("shape", "size", "ndim")
+_ONLY_COMPARE = ("max", "min", "sorted")
 
 
 def stale_value(scene: Scene) -> str | None:
-    naming = scene.naming
-    tensors = {text.partition("[")[0] for node, text in naming.texts.items() if node.requires_grad}
-    seen = set()
-    for node, datum in naming.data.leaves.items():
-        typed = naming.instructions.typed(datum.operand.node)
-        # An index or a mask that no source accounts for may be the order in which `np.sort` found the entries.
-        is_unexplained = datum.expression is None and node.value.dtype.kind in "biu"
-        if is_unexplained and not (typed and _indexes_by_shapes(typed)):
-            return "an index or a mask in it"
-        expression = datum.expression or (typed and typed.node)
-        if typed and expression and expression not in seen:
-            seen.add(expression)
-            if any(_converts(part, tensors) for part in _parts_behind(expression, typed)):
-                return ast.unparse(datum.expression) if datum.expression else "a constant"
+    """What may be out of date at other inputs."""
     oldest = min(node.serial for node in scene.graph if node.requires_grad)
     for node in scene.graph:
         is_forgotten = node.op is not LEAF and not node.args
         is_cut = any(parent and not parent.args and parent not in scene.labels.given for parent in node.parents)
         if not node.requires_grad and node.serial > oldest and (is_forgotten or is_cut):
             return scene.labels.given[node].text if node in scene.labels.given else "a constant"
+
+    latest, rebuilt = _latest_arrival_of_data(scene.graph, scene.naming), _rebuilt_expressions(scene.naming)
+    if len(scene.exits) == MOST_KEPT and oldest < min(scene.exits[0].serial, latest):
+        return "a constant"
+    for serial, site in scene.exits:
+        if site is not None and oldest < serial < latest:
+            typed = typed_at(site)
+            if typed is None or not (typed.node in rebuilt or _is_only_looked_at(typed)):
+                return f"{ast.unparse(typed.node) if typed else 'a value'} ({location(site)})"
     return None
 
 
-def _indexes_by_shapes(typed: Typed) -> bool:
-    """Or by plain arguments, which are checked in the source."""
-    return callee_of(typed.node) in _BY_SHAPES if isinstance(typed.node, ast.Call) else True
+def _latest_arrival_of_data(graph: list[Node], naming: Naming) -> int:
+    """The serial of the last node that has a constant which was not typed as a number."""
+    numbers = {use.operand for use in naming.instructions.uses() if is_a_plain_number(use.expression)}
+    for node in reversed(graph):
+        if not node.args and not node.requires_grad:
+            return node.serial
+        if any(operand.parent is None and naming.is_data(operand) for operand in set(operands_of(node)) - numbers):
+            return node.serial
+    return 0
 
 
-def _variables_in(expression: ast.AST) -> Iterator[str]:
-    """Those whose values count, and not only their shapes."""
-    if isinstance(expression, ast.Name):
-        yield expression.id
-    elif getattr(expression, "attr", None) not in _OF_A_SHAPE:
-        for part in ast.iter_child_nodes(expression):
-            yield from _variables_in(part)
+def _rebuilt_expressions(naming: Naming) -> set[ast.AST]:
+    """Those that the replay computes from its own nodes, such as the condition in `np.where(z > 0, z, 0)`."""
+    found: set[ast.AST] = set()
+    for use in naming.instructions.uses():
+        graph = naming.data.graphs.get(use.operand)
+        if graph is not None and any(node.op is detach for node in ancestors([graph])):
+            found.update(ast.walk(use.expression))
+    for datum in naming.data.leaves.values():
+        found.difference_update(ast.walk(datum.expression) if datum.expression else ())
+    return found
 
 
-def _converts(part: ast.AST, tensors: set[str]) -> bool:
-    function = part.func if isinstance(part, ast.Call) else part if isinstance(part, ast.Attribute) else None
-    name = getattr(function, "attr", None) or getattr(function, "id", None)
-    is_conversion = isinstance(part, ast.Compare) or name in _CONVERSIONS
-    return is_conversion and not tensors.isdisjoint(_variables_in(part))
+def _is_only_looked_at(typed: Typed) -> bool:
+    """It is printed, or decides the course of the program, which stays as drawn."""
+    inner: ast.AST = typed.node
+    if _calls(inner, *_ONLY_COMPARE):
+        return True
+    for outer in (inner, *typed.source.around(inner)):
+        if _calls(outer, "print") or isinstance(outer, ast.JoinedStr) or getattr(outer, "test", None) is inner:
+            return True
+        inner = outer
+    return False
 
 
-def _parts_behind(expression: ast.AST, typed: Typed) -> Iterator[ast.AST]:
-    """Those of an expression, those of what its function assigns to the variables in it, and so on."""
-    function = typed.function()
-    assigned: dict[str, list[ast.AST]] = defaultdict(list)
-    for node in ast.walk(function or typed.source.tree):
-        if isinstance(node, ast.Assign) and Typed(typed.source, node).function() is function:
-            for name in _variables_in(node.targets[0]):
-                assigned[name].append(node.value)
-    pending = [expression]
-    for value in pending:
-        yield from ast.walk(value)
-        pending += [earlier for name in _variables_in(value) for earlier in assigned.pop(name, ())]
+def _calls(expression: ast.AST, *names: str) -> bool:
+    return isinstance(expression, ast.Call) and ast.unparse(expression.func) in names
