@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import assert_close
-from scipy import stats
+from scipy import optimize, stats
 
 import minigrad as mg
 from minigrad import optim
@@ -16,7 +16,8 @@ TRAJECTORIES = json.loads((Path(__file__).parent / "fixtures" / "pytorch_traject
 @pytest.mark.parametrize("case", TRAJECTORIES, ids=lambda case: f"{case['optimizer']} {case['schedule']}")
 def test_pytorchs_trajectory(case, run):
     w = mg.parameter([1.0, -2.0, 0.5])
-    optimizer = getattr(optim, case["optimizer"][0])([w], **case["optimizer"][1])
+    name, settings, *in_group = case["optimizer"]
+    optimizer = getattr(optim, name)([dict(*in_group, params=[w])], **settings)
     schedule = getattr(optim, case["schedule"][0])(optimizer, **case["schedule"][1])
 
     @run
@@ -97,3 +98,70 @@ def test_minimize_within_bounds():
     np.testing.assert_allclose(list(result.x.values()), [shape, scale], 1e-4)
     result = optim.minimize(loss, {"k": 1, "l": 1}, t, bounds={"k": (0, 1), "l": (0, None)})
     assert np.isnan(result.stderr["k"]) and result.stderr["l"] == pytest.approx(t.mean() / np.sqrt(300))
+
+
+def test_a_setting_is_never_ignored():
+    w = mg.parameter(1)
+    with pytest.raises(ValueError, match="amsgrad=True"):
+        optim.SGD([{"params": [w], "amsgrad": True}])
+    optimizer = optim.Adam([{"params": [w], "name": "all"}])
+    optimizer.param_groups[0]["amsgrad"], w.grad = True, 1
+    with pytest.raises(ValueError, match="amsgrad cannot be switched on"):
+        optimizer.step()
+
+
+def test_cosine_annealing_goes_on_from_a_rate_that_was_changed():
+    optimizer = optim.SGD([mg.parameter(1)], lr=1)
+    schedules, rates = [optim.CosineAnnealingLR(optimizer, 10), optim.ExponentialLR(optimizer, 0.9)], []
+    for t in range(9):
+        optimizer.lr *= 0.1 if t == 4 else 1
+        for schedule in schedules:
+            schedule.step()
+        rates.append(optimizer.lr)
+    t = np.arange(1, 10)
+    np.testing.assert_allclose(rates, (1 + np.cos(np.pi * t / 10)) / 2 * 0.9**t * np.where(t > 4, 0.1, 1))
+
+
+@pytest.mark.parametrize("slope", [3, 0])
+def test_clipping_at_infinity_only_measures(slope, run):
+    w = mg.parameter([1, 1])
+
+    @run
+    def measure():
+        np.sum(w * slope).backward()
+        return optim.clip_grad_norm_([w], np.inf)
+
+    assert measure() == pytest.approx(slope * 2**0.5) and w.grad.tolist() == [slope, slope]
+
+
+def bowl(p):
+    return (p["a"] + 1) ** 2 + (p["b"] - 2) ** 2 / 2
+
+
+@pytest.mark.parametrize("method", [None, "SLSQP", "Powell", "trust-constr", "TNC", "Nelder-Mead"])
+def test_minimize_ends_on_a_bound(method, recwarn):
+    result = optim.minimize(bowl, {"a": 1.3, "b": 0.1}, method=method, bounds={"a": (0, 5)})
+    assert result.success and not recwarn and np.isnan(result.stderr["a"]) and result.stderr["b"] == pytest.approx(1)
+
+
+def test_minimize_with_names_in_bounds_and_constraints():
+    with pytest.raises(ValueError, match="'A'"):
+        optim.minimize(bowl, {"a": 1, "b": 1}, bounds={"A": (0, 5)})
+    for constraint in (
+        {"type": "eq", "fun": lambda p, total: p["a"] + p["b"] - total, "args": (4,)},
+        optimize.NonlinearConstraint(lambda p: p["a"] + p["b"], 4, 4),
+    ):
+        assert optim.minimize(bowl, {"a": 1, "b": 1}, constraints=constraint).x == pytest.approx(
+            {"a": 0, "b": 4}, abs=1e-5
+        )
+
+
+def test_a_callback_stops_minimize():
+    seen = []
+
+    def stop(intermediate_result):
+        seen.append(intermediate_result.x.copy())
+        raise StopIteration
+
+    result = optim.minimize(lambda x: np.sum(np.cosh(x - 9)), np.zeros(2), callback=stop)
+    assert not result.success and np.array_equal([result.x], seen)

@@ -1,4 +1,6 @@
+import random
 import tracemalloc
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -107,7 +109,7 @@ def test_a_bad_file_is_named_and_changes_nothing(tmp_path):
     (tmp_path / "truncated").write_bytes(good.read_bytes()[:-200])
     (tmp_path / "not a minigrad").write_text("a,b\n")
     np.savez(tmp_path / "not a minigrad checkpoint", header=np.ones(2))
-    np.savez(tmp_path / "version 2", header='{"format": "minigrad checkpoint", "version": 2}')
+    np.savez(tmp_path / "version 3", header='{"format": "minigrad checkpoint", "version": 3}')
     mg.save(tmp_path / "shape", *new_run(hidden=5))
     mg.save(tmp_path / "without optimizer", new_run()[0])
     other = new_run(seed=1)[0]
@@ -148,3 +150,67 @@ def test_plain_arrays_and_kept_results_are_saved(tmp_path):
 def test_another_models_optimizer_is_refused():
     with pytest.raises(ValueError, match="none of this model's parameters"):
         train(new_run()[0], *new_run()[1:])
+
+
+def test_numbers_beside_the_tensors_come_back(tmp_path):
+    saved = {"w": mg.parameter([1, 2]), "epoch": 7, "best": np.float32(np.inf), "log": {1: ("a", None), "k": [0.5]}}
+    mg.save(tmp_path / "run.npz", saved)
+    restored = {"w": mg.parameter([0, 0]), "epoch": 0}
+    mg.load(tmp_path / "run.npz", restored)
+    assert repr(restored) == repr(saved)
+
+
+@dataclass
+class Scaler:
+    shift: np.ndarray
+    gain: mg.Tensor
+
+
+class Keeper(nn.Module):
+    def __init__(self, seed):
+        self.layer, self.scaler = nn.Linear(3, 2, seed=seed), Scaler(np.full(3, seed), mg.parameter(seed + 1))
+        self.noise, self.coin = np.random.RandomState(seed), random.Random(seed)
+        self.mean, self.steps, self.losses, self.table = mg.tensor(np.zeros(2)), 0, [], (np.full(2, seed), "relu")
+
+    def forward(self, x):
+        h = self.layer(x - self.scaler.shift) * self.scaler.gain + self.noise.randn(2) + self.coin.gauss()
+        self.mean, self.steps = 0.9 * self.mean + 0.1 * h.mean(0), self.steps + 1
+        self.losses.append(h.sum().detach())
+        return self.mean * self.steps + sum(self.losses) + self.table[0]
+
+
+def test_all_that_a_module_keeps_comes_back(tmp_path):
+    model, restored = Keeper(1), Keeper(2).eval()
+    model(X), model(X)
+    mg.save(tmp_path / "run.npz", model)
+    mg.load(tmp_path / "run.npz", restored)
+    assert not restored.training and np.array_equal(restored(X).data, model(X).data)
+
+
+def test_a_state_dict_has_arrays_and_kept_results():
+    model, restored = Keeper(1), Keeper(2)
+    model.mean = model.layer(X).mean(0)
+    restored.load_state_dict(model.state_dict())
+    assert restored.scaler.shift.tolist() == [1, 1, 1] and np.array_equal(restored.mean.data, model.mean.data)
+    with pytest.raises(ValueError, match="bias"):
+        nn.Linear(3, 2, bias=False).load_state_dict(model.layer.state_dict())
+
+
+def test_what_cannot_be_kept_is_named(tmp_path):
+    w = mg.parameter(1)
+    with pytest.raises(TypeError, match=r"frame \(of type DataFrame\), opt \(of type SGD\)"):
+        mg.save(tmp_path / "run.npz", {"w": w, "frame": pd.DataFrame(X), "opt": optim.SGD([w]), "act": np.tanh})
+    assert not any(tmp_path.iterdir())
+    mg.save(tmp_path / "run.npz", (w, 7))
+    with pytest.raises(ValueError, match="1 is in a tuple"):
+        mg.load(tmp_path / "run.npz", (w, 0))
+
+
+def test_a_first_format_file_with_all_its_kinds_of_entry_still_opens():
+    """The fixture holds this model, with `shift` = [1, 2] and `last` = 2w, after a step. `amsgrad` was ignored."""
+    model = {"w": mg.parameter([0, 0]), "shift": None, "rng": np.random.default_rng(), "old": np.random.RandomState(0)}
+    optimizer = optim.Adam([{"params": [model["w"]], "amsgrad": True}])
+    mg.load(Path(__file__).parent / "fixtures" / "checkpoint_v1_arrays.npz", model, optimizer)
+    assert_close(model["w"].data, [2.9, 3.9], 1e-8)
+    assert model["shift"].tolist() == [1, 2] and np.array_equal(model["last"].data, 2 * model["w"].data)
+    assert model["rng"].random() == np.random.default_rng(5).random() and optimizer.lr == 0.1

@@ -8,27 +8,13 @@ from typing import NoReturn
 import numpy as np
 
 from ..core.op import Value
+from ..eager.generators import random_state, set_random_state
 from ..transforms.trees import flatten
 from .errors import Untraceable
 from .guards import Guard, Guards, is_same
 
 CHANGES_STATE = "it changes Python variables or attributes (keep state in tensors, and return what you want to log)"
 READS_A_COUNTER = "it reads a Python counter or log that it adds to (pass the count in as an argument)"
-
-
-def _state_of(generator: Value) -> Value:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    return generator.getstate() if hasattr(generator, "getstate") else generator.get_state()
-
-
-def _set_state(generator: Value, state: Value) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    elif hasattr(generator, "setstate"):
-        generator.setstate(state)
-    else:
-        generator.set_state(state)
 
 
 def _listed(state: Value) -> list[Value]:
@@ -38,13 +24,15 @@ def _listed(state: Value) -> list[Value]:
 @contextmanager
 def drawing_nothing(generators: list[Value]) -> Iterator[None]:
     """Refuse code that draws from these generators or the global ones, and put them back as they were."""
-    before = [(generator, _state_of(generator)) for generator in (np.random, random, *generators)]
+    before = [(generator, random_state(generator)) for generator in (np.random, random, *generators)]
     try:
         yield
     finally:
-        drawn = [(generator, state) for generator, state in before if _listed(state) != _listed(_state_of(generator))]
+        drawn = [
+            (generator, state) for generator, state in before if _listed(state) != _listed(random_state(generator))
+        ]
         for generator, state in drawn:
-            _set_state(generator, state)
+            set_random_state(generator, state)
     if drawn:
         raise Untraceable("it draws random numbers (draw them outside and pass them in, or use nn.Dropout)")
 

@@ -1,7 +1,6 @@
 """Walking all that a function can reach. What is understood gets a guard, and anything else is refused."""
 
 import builtins
-import random
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -13,6 +12,7 @@ import numpy as np
 
 from ..core.op import Value
 from ..eager.data import Data
+from ..eager.generators import GENERATORS
 from ..eager.labels import is_labelled
 from ..eager.primitive import Primitive
 from ..eager.snapshots import is_frozen
@@ -26,7 +26,6 @@ from .errors import Untraceable
 from .guards import Guards
 
 _ATOMS = {type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range, slice, Fraction}
-_STREAMS = (np.random.Generator, np.random.RandomState, random.Random)
 _CONTAINERS = (list, deque, dict, OrderedDict, defaultdict, Counter, set, frozenset, tuple)
 _INSPECTING = frozenset({"isinstance", "type", "hasattr"})  # `lifting` shadows these while it traces.
 _FEW = 8  # Items up to which each has a guard of its own.
@@ -43,7 +42,7 @@ def is_compiled(value: Value) -> bool:
 def _parts_of(value: Value) -> Iterable[Value] | None:
     """All that there is to a wrapper, if it is one."""
     if isinstance(value, MethodType | BuiltinFunctionType) and not isinstance(value.__self__, ModuleType | None):
-        if type(value.__self__) not in _STREAMS:
+        if type(value.__self__) not in GENERATORS:
             return [value.__self__, getattr(value, "__func__", None)]
         if value.__name__ in ("seed", "set_state", "setstate"):
             raise Untraceable(trust.NEW_RANDOM_NUMBERS)
@@ -83,7 +82,7 @@ class Reach:
             self.tensors.add(value)
         elif kind in (np.ndarray, np.memmap, Data):
             self._array(value)
-        elif kind in _STREAMS:
+        elif kind in GENERATORS:
             self.generators.append(value)  # Whether it is drawn from shows in its state.
         elif kind in _CONTAINERS:
             self._container(value)
@@ -147,7 +146,7 @@ class Reach:
         kind = type(value)
         library = next(base for base in kind.__mro__ if trust.is_trusted(base) and not is_ours(base))
         is_the_librarys = library is kind and kind not in (*WRAPPERS, SimpleNamespace, object)
-        if is_the_librarys or isinstance(value, _STREAMS) or library.__module__.startswith(("numpy", "scipy")):
+        if is_the_librarys or isinstance(value, GENERATORS) or library.__module__.startswith(("numpy", "scipy")):
             raise trust.refusal(value)
         self.attributes.add_class(kind)
         if isinstance(value, _CONTAINERS):

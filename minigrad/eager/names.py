@@ -17,6 +17,10 @@ LAYERS: Note[tuple[tuple[int, str], ...]] = Note()
 class Model:
     """Something whose parameters have names in it."""
 
+    def _parts(self) -> dict[object, object]:
+        """All that it holds, by name."""
+        return dict(vars(self).items())
+
     def named_parameters(self) -> Sequence[tuple[str, Handle]]:
         raise NotImplementedError
 

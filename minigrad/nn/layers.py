@@ -1,7 +1,7 @@
 """The standard layers."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -139,8 +139,8 @@ class Sequential(Module):
             x = layer(x)
         return x
 
-    def _parts(self) -> Iterable[tuple[Any, Any]]:
-        return [*enumerate(self.layers), *((key, part) for key, part in vars(self).items() if key != "layers")]
+    def _parts(self) -> dict[object, object]:
+        return dict(enumerate(self.layers)) | {key: part for key, part in vars(self).items() if key != "layers"}
 
     def __getitem__(self, i: int | slice) -> Any:
         return Sequential(*self.layers[i]) if isinstance(i, slice) else self.layers[i]

@@ -74,4 +74,11 @@ class CosineAnnealingLR(Schedule):
         self.T_max, self.eta_min = T_max, eta_min
 
     def rate(self, base: float, previous: float) -> float:
-        return self.eta_min + (base - self.eta_min) * (1 + math.cos(math.pi * self.last_epoch / self.T_max)) / 2
+        # It goes on from the previous rate, which another schedule or the user may have changed.
+        now, before = self._height(self.last_epoch), self._height(self.last_epoch - 1)
+        if (self.last_epoch - 1) % (2 * self.T_max) == self.T_max:
+            return previous + (base - self.eta_min) * now
+        return self.eta_min + (previous - self.eta_min) * now / before
+
+    def _height(self, epoch: int) -> float:
+        return (1 + math.cos(math.pi * epoch / self.T_max)) / 2

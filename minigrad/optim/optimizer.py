@@ -29,6 +29,18 @@ def _tensors(params: Any) -> list[Tensor]:
     return list(dict.fromkeys(found))
 
 
+def _check_settings(group: Group, known: Collection[str]) -> None:
+    """Any other entry of a group must be text, such as its name."""
+    for name, value in group.items():
+        if name in known:
+            if not np.all(np.greater_equal(value, 0)) or name == "betas" and max(value) >= 1:
+                raise ValueError(f"{name}={value} is out of range")
+        elif name != "params" and not isinstance(value, str):
+            raise ValueError(f"a group has {name}={value!r}, but this optimizer's settings are {', '.join(known)}")
+    if group.get("nesterov") and (not group["momentum"] or group["dampening"]):
+        raise ValueError("nesterov=True needs a momentum above 0 and no dampening")
+
+
 def _parameters(tensors: Iterable[Tensor]) -> dict[Tensor, Parameter]:
     node_of = current.get().node_of
     return {t: parameter for t in tensors if (parameter := parameter_of(node_of(t))) is not None}
@@ -47,21 +59,24 @@ class Optimizer:
     """The base class. A subclass names its `moments` and writes its rule, without side effects, in `update`."""
 
     _varying = ("epochs", "seed")
+    optional_moments: Mapping[str, str] = {}  # The moment that a setting asks for, where it is true.
 
-    def __init__(self, params: Any, moments: Iterable[str], **settings: Any) -> None:
+    def __init__(self, params: Any, moments: Collection[str], **settings: Any) -> None:
         given = params if isinstance(params, Tensor | Mapping) or not isinstance(params, Iterable) else list(params)
         if not isinstance(given, Iterable):
             raise TypeError(f"expected parameters, such as model.parameters(), not {type(given).__name__}")
         groups = given if isinstance(given, list) and given and isinstance(given[0], dict) else [{"params": given}]
+        settings = {"maximize": False} | settings
         self.param_groups = [Group(settings | group | {"params": _tensors(group["params"])}) for group in groups]
         self.params: list[Tensor] = [p for group in self.param_groups for p in group["params"]]
         if len(set(self.params)) < len(self.params) or not any(p.is_parameter for p in self.params):
             raise ValueError("each tensor may be in one group only, and at least one must require a gradient")
+        self.state: list[dict[str, Tensor]] = []
         for group in self.param_groups:
-            for name in settings:
-                if not np.all(np.greater_equal(group[name], 0)) or name == "betas" and max(group[name]) >= 1:
-                    raise ValueError(f"{name}={group[name]} is out of range")
-        self.state = [{"step": Tensor(0.0)} | {name: Tensor(np.zeros_like(p)) for name in moments} for p in self.params]
+            _check_settings(group, settings)
+            names = [*moments, *[name for setting, name in self.optional_moments.items() if group[setting]]]
+            for p in group["params"]:
+                self.state.append({"step": Tensor(0.0)} | {name: Tensor(np.zeros_like(p)) for name in names})
         self._serial = clock()  # By this a gradient knows which optimizers have applied it.
         self.epochs = 0  # How many epochs `fit` has run, and the seed of their shuffles, so that it can resume.
         self.seed: int | None = None
@@ -112,6 +127,11 @@ class Optimizer:
                 if interpreter.has_values and not is_finite(grad):  # Compiled code checks all that it commits.
                     which = f"parameter {p.name or list(map(id, self.params)).index(id(p))}, of shape {p.shape}"
                     _reject(parameters.values(), f"the gradient of {which}, is not finite, so no step was taken")
+                for setting, name in self.optional_moments.items():
+                    if settings[setting] and name not in moments:
+                        raise ValueError(f"{setting} cannot be switched on once the optimizer has been made")
+                if settings["maximize"]:
+                    grad = -grad
                 before = {name: interpreter.constant(t) for name, t in moments.items() if name != "step"}
                 state = before | {"step": interpreter.number(moments["step"]) + 1}
                 updates.append((p, self.update(interpreter.constant(p), grad, state, settings)))
@@ -174,7 +194,7 @@ def clip_grad_norm_(params: Any, max_norm: float) -> Any:
     norm = np.sqrt(sum((p.grad.astype(float) ** 2).sum() for p in clipped))
     if not current.get().holds(np.isfinite(norm)):
         _reject(parameters, "a gradient is not finite, so it cannot be clipped")
-    scale = max_norm / np.maximum(norm, max_norm) if max_norm > 0 else np.float64(0)
+    scale = np.minimum(norm, max_norm) / np.where(norm > 0, norm, 1) if max_norm > 0 else np.float64(0)
     for p in clipped:
         grad = p.grad * scale.astype(p.grad.dtype)
         p.grad = grad if isinstance(grad, Tensor) else np.asarray(grad)

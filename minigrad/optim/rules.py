@@ -26,9 +26,9 @@ class SGD(Optimizer):
         dampening: float = 0,
         weight_decay: float = 0,
         nesterov: bool = False,
+        *,
+        maximize: bool = False,
     ) -> None:
-        if nesterov and (not momentum or dampening):
-            raise ValueError("nesterov=True needs a momentum above 0 and no dampening")
         super().__init__(
             params,
             ["velocity"],
@@ -37,6 +37,7 @@ class SGD(Optimizer):
             dampening=dampening,
             weight_decay=weight_decay,
             nesterov=nesterov,
+            maximize=maximize,
         )
 
     def update(self, p: Value, g: Value, state: State, settings: Settings) -> Value:
@@ -51,6 +52,8 @@ class SGD(Optimizer):
 class Adam(Optimizer):
     """Steps scaled by running averages of the gradient and of its square."""
 
+    optional_moments = {"amsgrad": "peak"}
+
     def __init__(
         self,
         params: Any,
@@ -59,15 +62,17 @@ class Adam(Optimizer):
         eps: float = 1e-8,
         weight_decay: float = 0,
         amsgrad: bool = False,
+        *,
+        maximize: bool = False,
     ) -> None:
-        moments = ["mean", "square", "peak"] if amsgrad else ["mean", "square"]
-        super().__init__(params, moments, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
+        settings = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "amsgrad": amsgrad}
+        super().__init__(params, ["mean", "square"], **settings, maximize=maximize)
 
     def update(self, p: Value, g: Value, state: State, settings: Settings) -> Value:
         g, (beta1, beta2) = _with_decay(p, g, settings), settings["betas"]
         state["mean"] = beta1 * state["mean"] + (1 - beta1) * g
         state["square"] = square = beta2 * state["square"] + (1 - beta2) * (g * g)
-        if "peak" in state:
+        if settings["amsgrad"]:
             state["peak"] = square = np.maximum(state["peak"], square)
         # The two corrections for starting at 0 are folded into numbers, which spares two passes over the array.
         root = (1 - beta2 ** state["step"]) ** 0.5
@@ -86,8 +91,10 @@ class AdamW(Adam):
         eps: float = 1e-8,
         weight_decay: float = 0.01,
         amsgrad: bool = False,
+        *,
+        maximize: bool = False,
     ) -> None:
-        super().__init__(params, lr, betas, eps, weight_decay, amsgrad)
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)
 
     def update(self, p: Value, g: Value, state: State, settings: Settings) -> Value:
         return super().update(
@@ -98,6 +105,8 @@ class AdamW(Adam):
 class RMSprop(Optimizer):
     """Steps scaled by a running average of the squared gradient."""
 
+    optional_moments = {"centered": "mean"}
+
     def __init__(
         self,
         params: Any,
@@ -107,14 +116,16 @@ class RMSprop(Optimizer):
         weight_decay: float = 0,
         momentum: float = 0,
         centered: bool = False,
+        *,
+        maximize: bool = False,
     ) -> None:
-        moments = ["square", "velocity", "mean"] if centered else ["square", "velocity"]
-        super().__init__(params, moments, lr=lr, alpha=alpha, eps=eps, weight_decay=weight_decay, momentum=momentum)
+        settings = {"lr": lr, "alpha": alpha, "eps": eps, "weight_decay": weight_decay, "momentum": momentum}
+        super().__init__(params, ["square", "velocity"], **settings, centered=centered, maximize=maximize)
 
     def update(self, p: Value, g: Value, state: State, settings: Settings) -> Value:
         g, alpha = _with_decay(p, g, settings), settings["alpha"]
         state["square"] = variance = alpha * state["square"] + (1 - alpha) * (g * g)
-        if "mean" in state:
+        if settings["centered"]:
             state["mean"] = alpha * state["mean"] + (1 - alpha) * g
             variance = variance - state["mean"] ** 2
         g = g / (np.sqrt(variance) + settings["eps"])
@@ -134,8 +145,11 @@ class Adagrad(Optimizer):
         weight_decay: float = 0,
         initial_accumulator_value: float = 0,
         eps: float = 1e-10,
+        *,
+        maximize: bool = False,
     ) -> None:
-        super().__init__(params, ["total"], lr=lr, lr_decay=lr_decay, weight_decay=weight_decay, eps=eps)
+        settings = {"lr": lr, "lr_decay": lr_decay, "weight_decay": weight_decay, "eps": eps}
+        super().__init__(params, ["total"], **settings, maximize=maximize)
         for moments in self.state:
             moments["total"].assign(initial_accumulator_value)
 

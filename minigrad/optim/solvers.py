@@ -1,6 +1,8 @@
 """`minimize`: SciPy's solvers on exact derivatives, with standard errors."""
 
+import copy
 import warnings
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -41,12 +43,40 @@ class _Problem:
         self.low: Value = -np.inf
         self.high: Value = np.inf
         self._penalty = np.inf
+        self.was_stopped = False
 
     def unpack(self, flat: Value) -> Value:
         ends = np.cumsum([x.size for x in self._arrays])
         return self._rebuild(
             flat[end - x.size : end].reshape(x.shape) if x.ndim else flat[end - 1] for x, end in zip(self._arrays, ends)
         )
+
+    def flat_constraint(self, constraint: Any) -> Any:
+        """A constraint whose functions take the parameters as the loss does."""
+
+        def on_flat(function: Function) -> Function:
+            return lambda flat, *args: function(self.unpack(flat), *args)
+
+        constraint = copy.copy(constraint)
+        parts = constraint if isinstance(constraint, dict) else vars(constraint)
+        parts.update({key: on_flat(parts[key]) for key in ("fun", "jac", "hess") if callable(parts.get(key))})
+        return constraint
+
+    def watching(self, callback: Function) -> Function:
+        @wraps(callback)  # SciPy reads the name of its argument.
+        def watched(*args: Value, **keywords: Value) -> Value:
+            try:
+                return callback(*args, **keywords)
+            except StopIteration:
+                self.was_stopped = True
+                raise
+
+        return watched
+
+    def _is_on_a_bound(self, x: Value, slope: Value, curvature: Value) -> Value:
+        """Some solvers stop just short of a bound. It counts if a Newton step along that axis would cross it."""
+        gap = np.minimum(np.where(slope >= 0, x - self.low, np.inf), np.where(slope <= 0, self.high - x, np.inf))
+        return (gap <= 0) | (gap <= 1e-2 * (1 + abs(x))) & (gap * curvature < abs(slope))
 
     def begin(self) -> None:
         first = self(np.clip(self.start, self.low, self.high))[0]
@@ -64,15 +94,21 @@ class _Problem:
         """The covariance. A Newton step, which does not depend on the loss's scale, judges if this is the minimum."""
         for remaining in range(20 * polishes, -1, -1):
             x, slope = result.x, self(result.x)[1]
-            free = ~((x <= self.low) & (slope >= 0) | (x >= self.high) & (slope <= 0))
-            inner = _covariance(hessian(self.loss)(x)[np.ix_(free, free)]) if free.any() else np.zeros((0, 0))
+            H = hessian(self.loss)(x)
+            free = ~self._is_on_a_bound(x, slope, np.diag(H))
+            inner = _covariance(H[np.ix_(free, free)]) if free.any() else np.zeros((0, 0))
             if inner is None:
                 return None
-            step = np.zeros_like(x)
+            step = np.where(free, 0, x - np.where(slope > 0, self.low, np.where(slope < 0, self.high, x)))
             step[free] = inner @ slope[free]
             distance = np.max(abs(step[free]) / (abs(x[free]) + np.minimum(np.sqrt(np.diag(inner)), 1)), initial=0)
             value, slope = self(nearer := np.clip(x - step, self.low, self.high))
-            if not remaining or distance < 1e-10 or value > result.fun + 1e-12 * abs(result.fun):
+            if (
+                not remaining
+                or distance < 1e-10
+                and not step[~free].any()
+                or value > result.fun + 1e-12 * abs(result.fun)
+            ):
                 break
             result.x, result.fun, result.jac = nearer, value, slope
         if distance > 1e-3 and result.success:
@@ -82,6 +118,14 @@ class _Problem:
         covariance = np.full((len(x), len(x)), np.nan)
         covariance[np.ix_(free, free)] = inner
         return covariance
+
+
+def _bounds_by_entry(bounds: dict[str, Value], params: Value) -> list[Value]:
+    names = list(params) if isinstance(params, dict) else []
+    if unknown := [name for name in bounds if name not in names]:
+        raise ValueError(f"bounds has {unknown}, but the names of the parameters are {names}")
+    sizes = [sum(map(np.size, flatten(params[name], lists_of_numbers=True)[0])) for name in names]
+    return [bounds.get(name, (None, None)) for name, size in zip(names, sizes) for _ in range(size)]
 
 
 def minimize(loss: Function, params: Value, args: Any = (), method: str | None = None, **options: Any) -> Any:
@@ -97,9 +141,13 @@ def minimize(loss: Function, params: Value, args: Any = (), method: str | None =
     problem = _Problem(loss, params, args if isinstance(args, tuple) else (args,))
     bounds: Any
     start, bounds, has_constraints = problem.start, options.get("bounds"), bool(options.get("constraints"))
+    if has_constraints:
+        given = options["constraints"]
+        options["constraints"] = list(map(problem.flat_constraint, given if type(given) in (list, tuple) else [given]))
+    if options.get("callback") is not None:
+        options["callback"] = problem.watching(options["callback"])
     if isinstance(bounds, dict):
-        pairs = [[bounds.get(key, (None, None))] * sum(map(np.size, flatten(x, True)[0])) for key, x in params.items()]
-        options["bounds"] = bounds = [pair for group in pairs for pair in group]
+        options["bounds"] = bounds = _bounds_by_entry(bounds, params)
     if bounds is not None:
         limits = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else np.array(bounds, float).T
         problem.low, problem.high = (np.where(np.isnan(x), edge, x) for x, edge in zip(limits, (-np.inf, np.inf)))
@@ -120,8 +168,9 @@ def minimize(loss: Function, params: Value, args: Any = (), method: str | None =
         with warnings.catch_warnings(action="ignore", category=NonFiniteWarning), np.errstate(all="ignore"):
             fun = (lambda flat: problem(flat)[0]) if method in _WITHOUT_GRADIENT else problem
             result = optimize.minimize(fun, start, jac=fun is problem or None, method=method, **options)
+            has_errors = has_errors and not problem.was_stopped
             result.cov = problem.finish(result, polishes) if has_errors else None
-    if not result.success:
+    if not result.success and not problem.was_stopped:
         warn(f"minimize has not converged: {result.message}", RuntimeWarning)
     elif result.cov is None and has_errors:
         result.message = "the Hessian is singular or not positive definite, so there are no standard errors: "

@@ -7,31 +7,30 @@ import shutil
 import uuid
 import zipfile
 import zlib
-from collections.abc import Callable
-from functools import partial
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..core.node import LEAF
-from ..eager.interpreter import node_of
+from ..core.op import Array
+from ..eager.generators import GENERATORS, random_state, set_random_state
 from ..eager.tensor import Tensor
-from ..nn.module import Module, checked_state, members, state_of, tied_views
-from ..ops.base import as_array
-from ..ops.copies import identity
+from ..nn.state import Restoration, all_parts, entries, is_given, kept_result, members, tensors_of
 from ..optim import Optimizer, Schedule
+from .contents import data_in, decoded, encoded
 
-FORMAT, VERSION = "minigrad checkpoint", 1
-Generator = np.random.Generator
-
-
-def _is_given(t: Tensor) -> bool:
-    return node_of(t).op is LEAF
+FORMAT, VERSION = "minigrad checkpoint", 2
+Generator = np.random.Generator | np.random.RandomState
 
 
-def _generators(model: Any, rng: Generator | None) -> dict[str, Generator]:
-    return {f"model.{name}": g for name, g in members(model, Generator).items()} | ({"rng": rng} if rng else {})
+def _generators(model: Any, rng: Generator | None) -> dict[str, Any]:
+    found = members(model, GENERATORS, all_parts)
+    return {f"model.{name}": g for name, g in found.items()} | ({"rng": rng} if rng else {})
+
+
+def _entry_for(name: str, t: Tensor) -> str:
+    return f"{'model' if t.is_parameter else 'constant' if is_given(t) else 'computed'}/{name}"
 
 
 def save(
@@ -42,16 +41,17 @@ def save(
     rng: Generator | None = None,
 ) -> None:
     """Write a model, or a dict or list of tensors, with all that resuming needs. A crash keeps the old file."""
-    if not isinstance(path, str | os.PathLike) or not (tensors := state_of(model)):
+    if not isinstance(path, str | os.PathLike) or not (tensors := tensors_of(model)) or isinstance(model, Tensor):
         raise TypeError("save takes a path and then a Module, or a dict or list of tensors: mg.save('run.npz', model)")
-    arrays = {f"{'model' if _is_given(t) else 'computed'}/{name}": t.data for name, t in tensors.items()}
-    arrays |= {
-        f"array/{name}": as_array(array)
-        for name, array in members(model, np.ndarray).items()
-        if array.dtype.kind in "fiub"
-    }
+    names = Counter(entry.name for entry in entries(model, all_parts))
+    if max(names.values()) > 1:
+        raise ValueError(f"save cannot keep two things under the one name {names.most_common(1)[0][0]!r}")
+    arrays = {_entry_for(name, t): t.data for name, t in tensors.items()}
+    plain: dict[int, tuple[int, Array]] = {}
     header: dict[str, Any] = {"format": FORMAT, "version": VERSION}
-    header["random"] = {name: g.bit_generator.state for name, g in _generators(model, rng).items()}
+    header["data"] = {name: encoded(item, plain) for name, item in data_in(model, [optimizer, schedule]).items()}
+    header["random"] = {name: encoded(random_state(g), plain) for name, g in _generators(model, rng).items()}
+    arrays |= {f"array/{number}": array for number, array in plain.values()}
     if optimizer is not None:
         header["optimizer"] = optimizer.state_dict()
         for i, moments in enumerate(header["optimizer"].pop("state")):
@@ -101,18 +101,31 @@ def _under(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
     return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
 
 
-def _setter(model: Any, name: str) -> Callable[[Any], object]:
-    parent, _, key = name.rpartition(".")
-    holder = members(model, object).get(parent)
-    if isinstance(holder, Module):
-        return partial(setattr, holder, key)
-    if isinstance(holder, dict):
-        return partial(holder.__setitem__, next((k for k in holder if str(k) == key), key))
-    if isinstance(holder, list) and key.isdigit() and int(key) < len(holder):
-        return partial(holder.__setitem__, int(key))
-    if isinstance(existing := members(model, np.ndarray).get(name), np.ndarray):
-        return partial(np.copyto, existing)
-    raise ValueError(f"it holds {name}, which has no place in this model")
+def _from_version_1(header: dict[str, Any], arrays: dict[str, Any], optimizer: Optimizer | None) -> None:
+    """Arrays went by name, random states were bare JSON, and a group's own `amsgrad` or `centered` had no moment."""
+    header["data"] = {name: {"array": name} for name in _under("array/", arrays)}
+    header["random"] = {name: encoded(state, {}) for name, state in header["random"].items()}
+    groups = header.get("optimizer", {}).get("groups", [])
+    by_parameter = [group for group in groups for _ in range(group["params"])]
+    for i, group in enumerate(by_parameter):
+        for setting, moment in optimizer.optional_moments.items() if optimizer else ():
+            if group.get(setting) and f"optimizer/{i}/square" in arrays:
+                arrays.setdefault(f"optimizer/{i}/{moment}", np.zeros_like(arrays[f"optimizer/{i}/square"]))
+
+
+def _restoration(model: Any, header: dict[str, Any], arrays: dict[str, Any]) -> Restoration:
+    plain = _under("array/", arrays)
+    loose = {name: decoded(code, plain) for name, code in header["data"].items()}
+    loose |= {name: Tensor(value) for name, value in _under("constant/", arrays).items()}
+    loose |= {name: kept_result(value) for name, value in _under("computed/", arrays).items()}
+    state, tensors = _under("model/", arrays), members(model, Tensor) | tensors_of(model)
+    if extra := [name for name in state if name not in tensors]:
+        raise ValueError(f"the saved state has values for {extra}, which do not exist here")
+    restoration = Restoration(model, state, loose)
+    for name, (t, value) in restoration.pairs.items():
+        if not np.can_cast(value.dtype, t.dtype):
+            raise ValueError(f"{name} is {t.dtype}, which would lose digits of the saved {value.dtype}")
+    return restoration
 
 
 def load(
@@ -131,37 +144,34 @@ def load(
     }
     try:
         header, arrays = _read(Path(path).expanduser())
-        tensors = {name: t for name, t in state_of(model).items() if _is_given(t) or f"model/{name}" in arrays}
-        tied = tied_views(model)
-        computed = {name: x for name, x in _under("computed/", arrays).items() if name not in tied}
-        pairs = checked_state(
-            tensors, _under("model/", arrays) | {n: computed.pop(n) for n in tensors if n in computed}
-        )
-        # Plain arrays and kept results may have any shape, or not exist yet, so they are set as attributes.
-        loose = _under("array/", arrays) | {name: identity(Tensor(value)) for name, value in computed.items()}
-        setters = [(_setter(model, name), value) for name, value in loose.items()]
-        for name, (t, value) in zip(tensors, pairs):
-            if not np.can_cast(value.dtype, t.dtype):
-                raise ValueError(f"{name} is {t.dtype}, which would lose digits of the saved {value.dtype}")
-        if missing := [name for name in others if name not in header] + [
-            name for name in generators if name not in header["random"]
-        ]:
+        if header["version"] == 1:
+            _from_version_1(header, arrays, optimizer)
+        restoration = _restoration(model, header, arrays)
+        missing = [name for name in others if name not in header]
+        if header["version"] == 1:  # It kept only these, and did not look into other objects than modules.
+            required = {"rng", *[f"model.{name}" for name in members(model, np.random.Generator)]}
+            generators = {name: g for name, g in generators.items() if name in required}
+        else:
+            missing += [
+                name for name, t in tensors_of(model).items() if t.is_parameter and name not in restoration.pairs
+            ]
+        missing += [name for name in generators if name not in header["random"]]
+        if missing:
             raise ValueError(f"it was saved without {' and '.join(missing)}")
+        states = {name: decoded(header["random"][name], _under("array/", arrays)) for name in generators}
         if optimizer is not None:
             count = sum(group["params"] for group in header["optimizer"]["groups"])
             header["optimizer"]["state"] = [_under(f"optimizer/{i}/", arrays) for i in range(count)]
         for name, other in others.items():
             other.check_state_dict(header[name])
         for name, g in generators.items():
-            copy.deepcopy(g.bit_generator).state = header["random"][name]
+            set_random_state(copy.deepcopy(g), states[name])
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
-    for t, value in pairs:
+    for t, _ in restoration.pairs.values():
         t.grad = None
-        t.assign(value)
-    for setter, value in setters:
-        setter(value)
+    restoration.carry_out()
     for name, other in others.items():
         other.load_state_dict(header[name])
     for name, g in generators.items():
-        g.bit_generator.state = header["random"][name]
+        set_random_state(g, states[name])

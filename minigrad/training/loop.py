@@ -9,8 +9,9 @@ from tqdm import tqdm
 from ..core.op import Function, Value
 from ..eager.interpreter import no_grad
 from ..eager.tensor import Tensor
-from ..nn.module import Module, members
+from ..nn.module import Module
 from ..nn.seeds import Seed, generator
+from ..nn.state import members
 from ..optim import Optimizer, Schedule
 from .data import batches, tables
 

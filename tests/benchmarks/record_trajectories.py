@@ -16,12 +16,15 @@ CASES = [
     (("RMSprop", {}), STEP),
     (("RMSprop", {"momentum": 0.5, "centered": True, "weight_decay": 0.1}), DECAY),
     (("Adagrad", {"lr": 0.1, "lr_decay": 0.01, "initial_accumulator_value": 0.1, "weight_decay": 0.1}), STEP),
+    # A third part is the settings of the group.
+    (("Adam", {"lr": 0.05, "betas": [0.8, 0.9]}, {"amsgrad": True}), ("CosineAnnealingLR", {"T_max": 17})),
+    (("RMSprop", {"lr": 0.002}, {"centered": True, "maximize": True, "weight_decay": 0.1}), DECAY),
 ]
 
 records = []
 for rule, decay in CASES:
     w, path = torch.tensor([1.0, -2.0, 0.5], dtype=torch.float64, requires_grad=True), []
-    optimizer = getattr(torch.optim, rule[0])([w], **rule[1])
+    optimizer = getattr(torch.optim, rule[0])([dict(*rule[2:], params=[w])], **rule[1])
     schedule = getattr(torch.optim.lr_scheduler, decay[0])(optimizer, **decay[1])
     for _ in range(100):
         optimizer.zero_grad()

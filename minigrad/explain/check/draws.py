@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ...eager.generators import random_state, set_random_state
 from ...eager.handle import Handle
 from .rewriting import is_users
 
@@ -49,32 +50,23 @@ def _generators(roots: Iterable[object]) -> list[Source]:
     return found
 
 
-def _state(source: Source) -> object:
-    if isinstance(source, np.random.BitGenerator):
-        return source.state
-    return source.get_state(legacy=False) if isinstance(source, np.random.RandomState) else source.getstate()
-
-
 class Draws:
     """The state of NumPy's and Python's own generators, and of all that these objects can reach."""
 
     def __init__(self, *roots: object) -> None:
         shared = [np.random.rand.__self__, random.random.__self__]  # type: ignore[attr-defined]
-        self._states = {source: _state(source) for source in _generators([*shared, *roots])}
+        self._states = {source: random_state(source) for source in _generators([*shared, *roots])}
 
     def keep_used(self) -> bool:
         """Forget the generators that have not moved, and tell if any has."""
         moved = [
-            source for source, state in self._states.items() if pickle.dumps(_state(source)) != pickle.dumps(state)
+            source
+            for source, state in self._states.items()
+            if pickle.dumps(random_state(source)) != pickle.dumps(state)
         ]
         self._states = {source: self._states[source] for source in moved}
         return bool(moved)
 
     def rewind(self) -> None:
         for source, state in self._states.items():
-            if isinstance(source, np.random.BitGenerator):
-                source.state = state  # type: ignore[assignment]
-            elif isinstance(source, np.random.RandomState):
-                source.set_state(state)  # type: ignore[arg-type]
-            else:
-                source.setstate(state)  # type: ignore[arg-type]
+            set_random_state(source, state)
