@@ -188,3 +188,21 @@ def test_two_readings_get_a_question(words, capsys):
     assert main(words) == 1
     out, error = capsys.readouterr()
     assert not out and "?" in error and error.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("g(x) = x^2; J = g(x+1)", "dJ/dx = 2 * (x + 1)"),
+        ("f(x) = x^2; g(x) = sin x; f(g(x))", "dJ/dx = 2 * sin(x) * cos(x)"),
+        ("-sum(y log softmax(z))", "dJ/dz = sum(y) * softmax(z) - y"),
+        ("sum(log softmax(z))", "dJ/dz = 1 - N * softmax(z)\n  where N is the length"),
+        ("A sin(ωt + φ)", "dJ/dA = sin(ω * t + φ)"),
+        ("sigma(w_1x_1) + ReLU(b)", "J = sigmoid(w_1 * x_1) + relu(b)"),
+        ("√2x", "is this under the root"),
+        ("f(x) = f(x); f(y)", "nested more than"),
+    ],
+)
+def test_definitions_and_formulas_for_any_length(text, expected, capsys):
+    main([text])
+    assert expected in "".join(capsys.readouterr())

@@ -230,3 +230,32 @@ print(mg.draw(J), mg.formula(J, b, order=2), mg.gradcheck(lambda x: x**2, 3.0, a
         [sys.executable, "-c", code], env=os.environ | {"PYTHONIOENCODING": encoding}, capture_output=True
     )
     assert done.returncode == 0 and b"dJ/db" in done.stdout and b"^2" in done.stdout
+
+
+def test_a_loop_keeps_the_users_names():
+    w, h, loss = mg.parameter(0.5), [0], 0
+    for x in range(1, 13):
+        h.append(np.tanh(w * h[-1] + x))
+        loss += h[-1] ** 2
+    loss /= 12
+    text = str(mg.draw(loss))
+    assert "loss = loss[12] / 12" in text and "][" not in text and "h[-1]" not in text and "12 rounds" in text
+
+
+def test_calls_with_names_of_their_own_are_no_loop():
+    def layer(w, x):
+        return np.tanh(w * x)
+
+    w, x = mg.parameter(0.5), 2.0
+    h = layer(w, x)
+    g = layer(w, h)
+    o = layer(w, g)
+    text = str(mg.draw(o))
+    assert all(part in text for part in ("= wx", "= wh", "= wg", "o = tanh(")), text
+
+
+def test_a_choice_that_the_picture_cannot_show_gets_a_note():
+    z, w = mg.parameter(2), mg.parameter(2)
+    assert "np.maximum has a gate" in str(mg.draw(3 * max(z, w)))
+    text = str(mg.draw(3 * np.maximum(z, w)))
+    assert "half of the gradient" in text and ">" not in text

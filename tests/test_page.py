@@ -349,6 +349,34 @@ def test_what_if_follows_data_too(show_once):
     assert_close(slopes["w"], (scipy.special.expit(1.15) - 1) * np.array([2.5, -1]))
 
 
+def test_what_if_follows_the_data_of_a_loop(show_once):
+    w, L = mg.parameter(0.5), 0
+    for x, y in [(1, 2), (2, 3), (3, 5)]:
+        L = L + (w * x - y) ** 2
+    value, slopes = after_changing(show_once(mg.draw(L)), {"x": np.array([4, 0, -2])})
+    assert (value, slopes["w"]) == (0 + 9 + 36, [24])
+
+
+def test_what_if_holds_the_data_that_it_cannot_vouch_for(show_once):
+    z, y, x = mg.parameter([1, 2, 3]), np.array([0, 1, 0]), 2.0
+    p = mg.softmax(z)
+    L = -np.sum(y * np.log(p))
+    assert "y cannot be changed: the formulas use that" in show_once(mg.draw(L)).text_content("#fixed")
+    w = mg.parameter(3)
+    page = show_once(mg.draw(scaled(w, x) + scaled(w, 2.0)))
+    assert page.locator(".knob label").all_text_contents() == ["w"]
+
+
+def test_the_mark_on_a_nan_follows_what_if(show_once):
+    x = mg.parameter(3)
+    u = np.sqrt(x - 2)
+    page = show_once(mg.draw(2 * u))
+    press(page, "Space", "Space")
+    for typed in (1, 6):
+        after_changing(page, {"x": typed})
+        assert ("not finite" in page.text_content("#caption")) == bool(page.locator(".marked").count()) == (typed == 1)
+
+
 def scaled(x, factor):
     return x * factor
 

@@ -5,7 +5,7 @@ import io
 import re
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -13,17 +13,19 @@ import numpy as np
 from ..eager.interpreter import node_of
 from ..eager.non_finite import NonFiniteWarning
 from ..explain.formula import derive
+from ..explain.names.name import Letters
 from ..explain.names.scope import Scope
 from ..explain.notation import Text
 from ..explain.picture.draw import FORMATS, Drawing
 from ..explain.picture.scene import Scene
 from ..explain.picture.terms import TooLong
 from ..transforms import gradients
-from .problem import Problem, problem_of
+from .problem import LENGTH, Problem, problem_of
 from .reader import ReadError
 
 _MAX_FORMULAS = 8
 _LONGEST_FORMULA = 20  # Lines.
+_OTHER_LENGTH = 5
 _KINDS = ("a number", "a vector", "a matrix")
 
 
@@ -56,13 +58,23 @@ def _statements(words: Sequence[str]) -> str:
     )
 
 
-def _print_formulas(problem: Problem) -> None:
+def _formulas(problem: Problem) -> Iterator[str]:
     inputs = [x for x in problem.variables.values() if x.is_parameter]
     for x in inputs[:_MAX_FORMULAS]:
-        found = derive(node_of(problem.result), node_of(x), Scope(dict(problem.variables)))
-        if str(found).count("\n") > _LONGEST_FORMULA and not problem.missing:
+        found = str(derive(node_of(problem.result), node_of(x), Scope(dict(problem.variables))))
+        if found.count("\n") > _LONGEST_FORMULA and not problem.missing:
             break
-        print(found)
+        yield found
+
+
+def _for_any_length(text: str, other: str, symbol: str) -> str:
+    """Two derivations, with vectors of `LENGTH` and of `_OTHER_LENGTH`, as one that holds for both."""
+    parts, others = re.split(r"([\d.]+)", text), re.split(r"([\d.]+)", other)
+    differences = {pair for pair in zip(parts, others) if pair[0] != pair[1]}
+    if len(parts) != len(others) or differences - {(str(LENGTH), str(_OTHER_LENGTH))}:
+        return f"{text}\n  for vectors of {LENGTH} entries"
+    general = "".join(a if a == b else symbol for a, b in zip(parts, others))
+    return f"{general}\n  where {symbol} is the length of a vector" if differences else text
 
 
 def _print_reading(problem: Problem) -> None:
@@ -86,13 +98,19 @@ def _run(words: list[str], options: argparse.Namespace) -> None:
         if options.output:
             raise ReadError(f"a picture needs values: give {' '.join(f'{name}=…' for name in problem.missing)}")
         _print_reading(problem)
-        return _print_formulas(problem)
+        formulas = list(_formulas(problem))
+        if any(problem.variables[name].ndim for name in problem.missing):
+            others = _formulas(problem_of(words[0], _statements(words[1:]), _OTHER_LENGTH))
+            symbol = Letters(problem.variables).fresh("N", "K")
+            formulas = [_for_any_length(text, other, symbol) for text, other in zip(formulas, others)]
+        return print(*formulas, sep="\n")
     with warnings.catch_warnings(action="error", category=NonFiniteWarning):
         gradients(problem.result, [x for x in problem.variables.values() if x.is_parameter])
     scope = Scope(dict(problem.variables))
     drawing = Drawing({node_of(problem.result): None}, scope, options.fold, options.theme, direction=options.direction)
     print(drawing, end="\n\n")
-    _print_formulas(problem)
+    for formula in _formulas(problem):
+        print(formula)
     if options.output:
         print(f"\nWrote {drawing.save(options.output)}")
 
@@ -110,6 +128,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with np.errstate(all="ignore"):
             _run(words, options)
     except (ValueError, RuntimeError, OSError, NonFiniteWarning) as error:
-        print(f"minigrad: {error}", file=sys.stderr)
+        message = re.sub(r" \([^()]*, line \d+\)", "", str(error))  # No line of Python is the user's here.
+        print(f"minigrad: {message}", file=sys.stderr)
         return 1
     return 0

@@ -12,7 +12,7 @@ from ..eager.tensor import Tensor
 from .reader import Reader, ReadError, ShapeError
 from .words import GREEK
 
-_LENGTH = 3  # Of a stand-in that is a vector.
+LENGTH = 3  # Of a stand-in that is a vector.
 _MOST_TRIES = 500
 _RANGES = ((0.1, 0.9), (1.1, 2.9), (-2.9, -0.1), (11, 29))  # Tried in turn, until the result is a number.
 
@@ -26,9 +26,11 @@ class Problem(NamedTuple):
 class _Attempt:
     """Names that are not among the `arrays` are numbers. Of those that are, capitals are matrices."""
 
-    def __init__(self, text: str, given: dict[str, Tensor], arrays: set[str], bounds: tuple[float, float]) -> None:
+    def __init__(
+        self, text: str, given: dict[str, Tensor], arrays: set[str], bounds: tuple[float, float], length: int = LENGTH
+    ) -> None:
         self.arrays, self.bounds, self.rng = arrays, bounds, np.random.default_rng(0)
-        self.length = next((len(x) for x in given.values() if x.ndim), _LENGTH)
+        self.length = next((len(x) for x in given.values() if x.ndim), length)
         self.reader = Reader(text, dict(given), self._stand_in)
 
     def _stand_in(self, name: str) -> Value:
@@ -82,13 +84,13 @@ def _shapes_for(text: str, given: dict[str, Tensor]) -> set[str]:
     raise ReadError(f"no shapes were found that fit {', '.join(names)}: give them values, as in {names[0]}=[1,2]")
 
 
-def problem_of(text: str, values: str) -> Problem:
+def problem_of(text: str, values: str, length: int = LENGTH) -> Problem:
     given: dict[str, Tensor] = {}
     if values and Reader(values, given).program()[0] not in given:
         raise ReadError("give each value as name=value, and quote the expression")
     arrays = _shapes_for(text, given)
     for bounds in _RANGES:
-        problem = _Attempt(text, given, arrays, bounds).problem()
+        problem = _Attempt(text, given, arrays, bounds, length).problem()
         if not problem.missing or np.isfinite(problem.result.item()):
             break
     return problem

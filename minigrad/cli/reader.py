@@ -4,16 +4,19 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from ..core.op import NUMPY, Value
 from ..eager.tensor import Tensor, parameter
-from .words import CONSTANTS, FUNCTION_NAMES, FUNCTIONS, Token, readings_of, symbols_in, tokens_of
+from .words import CONSTANTS, FUNCTION_NAMES, FUNCTIONS, SIGMAS, Token, readings_of, symbols_in, tokens_of
 
 MAX_LENGTH, MAX_DEPTH, MAX_ENTRIES = 10_000, 60, 1_000_000
+_MOST_CALLS = 1000  # Of the functions that the text defines.
 _LONGEST_PRODUCT = 100  # Characters in a word that is read as factors.
+_SIGNATURE = re.compile(r"\w+\s*\(([\w\s,]*)\)\s*=")  # f(x, y) =
 _OF_ARRAYS = "sum Σ mean prod std var trace tr det inv norm softmax log_softmax logsumexp dot matmul".split()
 
 
@@ -29,6 +32,13 @@ class Row(NamedTuple):
     """A transposed vector. NumPy has none, but it tells xᵀy from xyᵀ."""
 
     vector: Value
+
+
+class Definition(NamedTuple):
+    """A function that the text defines, and then calls."""
+
+    arguments: list[str]
+    body: list[Token]
 
 
 def _plain(x: Value) -> Value:
@@ -49,7 +59,9 @@ class Reader:
         self.tokens = tokens_of(self.text)[::-1]  # The next token is the last.
         self.missing: list[str] = []
         self.rows: set[str] = set()  # The variables that hold one.
-        self.depth = 0
+        self.definitions: dict[str, Definition] = {}
+        self.arguments: dict[str, Value] = {}  # Of the definition that is being called.
+        self.depth = self.calls = 0
         self.closer = ""  # Of the innermost bracket.
 
     @property
@@ -98,7 +110,7 @@ class Reader:
         """Run the statements, and return the name and value of the last."""
         last = None
         while self.next.kind != "end":
-            if not self.take(";"):
+            if not self.take(";") and not self.definition():
                 last = self.statement()
                 if typed := re.match(r"\d,\d+\b(?![.\w]|\s*=)", self.text[self.next.start - 1 :]):
                     whole = re.split(r"\D", self.text[: self.next.start])[-1] + typed[0][1:]
@@ -107,9 +119,42 @@ class Reader:
                     self.fail(f"unexpected {self.next.text!r}")
         return last or self.fail("there is no expression")
 
+    def definition(self) -> bool:
+        """Read `f(x, y) = ...`, if f is called later. Otherwise that is a statement about x and y themselves."""
+        head = self.next
+        signature = _SIGNATURE.match(self.text, head.start)
+        later = reversed(self.tokens[:-1])
+        if not signature or not any(a.text.endswith(head.text) and b.text == "(" for a, b in pairwise(later)):
+            return False
+        if head.text in self.variables or head.text in self.definitions:
+            self.fail(f"{head.text} already has a meaning", head)
+        while self.tokens.pop().text != "=":
+            pass
+        body, depth = [], 0
+        while self.next.kind != "end" and not (depth == 0 and self.take(";", ",")):
+            body.append(token := self.tokens.pop())
+            depth += (token.text in ("(", "[")) - (token.text in (")", "]"))
+        self.definitions[head.text] = Definition(re.findall(r"\w+", signature[1]), body)
+        return True
+
+    def call_of_a_definition(self, token: Token) -> Value:
+        names, body = self.definitions[token.text]
+        self.expect("(")
+        args = self.items(")")
+        self.calls += 1
+        if len(args) != len(names) or self.calls > _MOST_CALLS:
+            many = f"the limit is {_MOST_CALLS:,} calls"
+            self.fail(f"{token.text} does not take {len(args)} arguments" if len(args) != len(names) else many, token)
+        outer, self.arguments = self.arguments, dict(zip(names, args))
+        self.tokens += [Token("symbol", ")", token.start), *reversed(body)]
+        value = self.within(")")
+        self.expect(")")
+        self.arguments = outer
+        return value
+
     def statement(self) -> tuple[str, Value]:
         head = self.next
-        signature = re.compile(r"\w+\s*\([\w\s,]*\)\s*=").match(self.text, head.start)  # f(x, y) = ...
+        signature = _SIGNATURE.match(self.text, head.start)
         if head.kind != "name" or not (signature or self.tokens[-2].text == "="):
             value = _plain(self.sum())
             return next((name for name in "JLf" if name not in self.variables), "result"), value
@@ -160,14 +205,15 @@ class Reader:
                 # A fraction such as 1/2 or 1/m that stands apart is a factor.
                 if is_divided and (token.is_joined or not is_coefficient):
                     self.fail("is a/bc a/(bc) or (a/b)c? To say which, add brackets or a *")
-                value, is_divided = self.side_by_side(token, value, self.signed()), False
+                is_a_weight = self.is_at_a_function()
+                value, is_divided = self.side_by_side(token, value, self.signed(), is_a_weight), False
             elif token.kind in ("number", "fraction"):
                 self.fail("put an operator before this number")
             else:
                 return value
 
-    def side_by_side(self, token: Token, left: Value, right: Value) -> Value:
-        """As on paper: a matrix product, but for two vectors with no ᵀ and no dot between them."""
+    def side_by_side(self, token: Token, left: Value, right: Value, is_a_weight: bool = False) -> Value:
+        """As on paper: a matrix product, but for two vectors with no ᵀ and no dot between them, as in `y log p`."""
         if not _rank(left) or not _rank(right):
             return self.run(token, np.multiply, left, right)
         if isinstance(right, Row):
@@ -175,7 +221,9 @@ class Reader:
                 self.fail("only a column can stand before a row", token, ShapeError)
             return self.run(token, np.outer, left, right)
         are_columns = _rank(left) == _rank(right) == 1 and not isinstance(left, Row) and token.text != "·"
-        self.require_on_paper(not are_columns and (isinstance(left, Row) or _rank(left) >= _rank(right)), token)
+        self.require_on_paper(
+            is_a_weight if are_columns else isinstance(left, Row) or _rank(left) >= _rank(right), token
+        )
         return self.run(token, np.multiply if are_columns else np.matmul, left, right)
 
     def signed(self) -> Value:
@@ -183,7 +231,10 @@ class Reader:
         if self.depth > MAX_DEPTH:
             self.fail(f"this is nested more than {MAX_DEPTH} deep")
         if token := self.take("-", "+", "√"):
+            is_bare = self.next.text not in ("(", "|", "‖")
             value = self.signed()
+            if token.text == "√" and is_bare and self.next.kind == "name" and self.next.is_joined:
+                self.fail("is this under the root, or after it? Put the root's argument in brackets")
             if token.text != "+":
                 value = self.run(token, np.negative if token.text == "-" else np.sqrt, value)
         else:
@@ -331,11 +382,13 @@ class Reader:
     def is_at_a_function(self, after: int = 0) -> bool:
         token = self.tokens[-1 - after]
         first = self.factors_of(token)[0] if token.kind == "name" else ""
-        return first in FUNCTION_NAMES and first not in self.variables
+        return first in self.definitions or first in FUNCTION_NAMES and first not in self.variables
 
     def factors_of(self, token: Token) -> list[str]:
         """The names that a word is made of."""
-        word, known = token.text, set(self.variables)
+        word, known = token.text, {*self.variables, *self.arguments, *self.definitions}
+        if word not in known and len(word) > 2 and word.lower() in FUNCTION_NAMES and self.next.text == "(":
+            return [word.lower()]
         if word in known or word in CONSTANTS or word in FUNCTION_NAMES and self.next.text == "(":
             return [word]
         readings = readings_of(word, known) if len(word) <= _LONGEST_PRODUCT else []
@@ -353,11 +406,15 @@ class Reader:
     def name(self, token: Token) -> Value:
         word, *others = self.factors_of(token)
         self.tokens += [Token("name", part, token.start, is_joined=True) for part in reversed(others)]
+        if word in self.arguments:
+            return self.arguments[word]
+        if word in self.definitions:
+            return self.call_of_a_definition(token._replace(text=word))
         if word in self.variables:
             return Row(self.variables[word]) if word in self.rows else self.variables[word]
         if word in CONSTANTS:
             return CONSTANTS[word]
-        if word in FUNCTION_NAMES and (word != "σ" or self.next.text == "("):  # By itself σ is a number.
+        if word in FUNCTION_NAMES and (word not in SIGMAS or self.next.text == "("):
             return self.call(token._replace(text=word))
         if self.stand_in is None:
             self.fail(f"{word} has no value: give it one, as in {word}=1", token)

@@ -14,14 +14,16 @@ _UNARY = """exp exp2 expm1 log log2 log10 log1p sqrt cbrt square abs sin cos tan
     arcsinh arccosh arctanh sum mean prod std var median cumsum cumprod sort transpose trace"""
 _OWN = "sigmoid log_sigmoid softplus relu softmax log_softmax logsumexp"
 _BINARY = "maximum minimum dot matmul power hypot arctan2 logaddexp"
+SIGMAS = ("σ", "sigma")  # With no bracket after it, each is a number.
 FUNCTIONS: dict[tuple[str, int], Callable[..., Value]] = {
     **{(name, 1): getattr(np, name) for name in _UNARY.split()},
     **{(name, 1): getattr(functions, name) for name in _OWN.split()},
     **{(name, 2): getattr(np, name) for name in _BINARY.split()},
     **{(name, 1): getattr(np.linalg, name) for name in ("norm", "det", "inv")},
     **{("a" + name, 1): getattr(np, "arc" + name) for name in ("sin", "cos", "tan")},
+    **{(name, 1): functions.sigmoid for name in SIGMAS},
     ("max", 1): np.max, ("min", 1): np.min, ("max", 2): np.maximum, ("min", 2): np.minimum, ("clip", 3): np.clip,
-    ("ln", 1): np.log, ("σ", 1): functions.sigmoid, ("pow", 2): np.power, ("tr", 1): np.trace,
+    ("ln", 1): np.log, ("pow", 2): np.power, ("tr", 1): np.trace,
     ("log_2", 1): np.log2, ("log_10", 1): np.log10, ("Σ", 1): np.sum,
 }  # fmt: skip
 FUNCTION_NAMES = {name for name, _ in FUNCTIONS}
@@ -38,7 +40,7 @@ _TOKEN = re.compile(
     rf"|(?:(?:np|mg|math)\.)?(?P<name>[^\W\d{_NO_LETTERS}][^\W{_NO_LETTERS}]*)|(?P<symbol>\*\*|\n|\S)"
 )
 # What is one symbol on paper: a letter or a Greek letter's name, with its number or its subscript.
-_ONE_SYMBOL = re.compile(rf"(?:{'|'.join(GREEK)}|[^\W\d_₀-₉])(?:_[^\W_]+|[0-9₀-₉]*)")
+_ONE_SYMBOL = re.compile(rf"(?:{'|'.join(GREEK)}|[^\W\d_₀-₉])(?:_[0-9]+|_[^\W_]+|[0-9₀-₉]*)")
 _MOST_LETTERS = 3  # In a word that may be a product of symbols that have no values.
 
 
@@ -77,7 +79,7 @@ def readings_of(word: str, known: set[str]) -> list[list[str]]:
 
 def symbols_in(word: str, known: set[str]) -> list[str]:
     """A word as it reads on paper, where some of it has no value: `wx`, `w0x0`, `xsinx`. Empty for a long name."""
-    names = sorted(known | {*CONSTANTS} | FUNCTION_NAMES - {"tr", "σ"}, key=len, reverse=True)
+    names = sorted(known | {*CONSTANTS} | FUNCTION_NAMES - {"tr", *SIGMAS}, key=len, reverse=True)
     parts, letters = [], 0
     while word:
         symbol = _ONE_SYMBOL.match(word)

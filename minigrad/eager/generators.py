@@ -10,14 +10,18 @@ GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 def random_state(generator: Value) -> Value:
-    if isinstance(generator, np.random.Generator | np.random.BitGenerator):
-        return getattr(generator, "bit_generator", generator).state
+    if isinstance(generator, np.random.Generator):
+        generator = generator.bit_generator
+    if isinstance(generator, np.random.BitGenerator):
+        return generator.state
     return generator.getstate() if hasattr(generator, "getstate") else generator.get_state(legacy=False)
 
 
 def set_random_state(generator: Value, state: Value) -> None:
-    if isinstance(generator, np.random.Generator | np.random.BitGenerator):
-        getattr(generator, "bit_generator", generator).state = state
+    if isinstance(generator, np.random.Generator):
+        generator = generator.bit_generator
+    if isinstance(generator, np.random.BitGenerator):
+        generator.state = state
     elif hasattr(generator, "setstate"):
         generator.setstate(state)
     else:

@@ -79,13 +79,15 @@ def gradient_formulas(
             line.name.value = values[node]
             with suppress(TooTangled):
                 expression = _written(arranger, line.closed, node.shape)
-                if all(name.value is not None for name in names_in(expression)) and _gives(expression, values[node]):
+                if gives(expression, values[node]):
                     found[node] = expression
     return found, list(derivation.algebra.facts)
 
 
-def _gives(expression: Value, expected: Array) -> bool:
+def gives(expression: Value, expected: Array) -> bool:
     """Where the formula is 0 / 0 at these values, it is still the one to read."""
+    if any(name.value is None for name in names_in(expression)):
+        return False
     code = Code()
     try:
         value = np.asarray(eval(code(expression), code.namespace), float)

@@ -110,10 +110,14 @@ class Simplifier(Shortener):
         named = self.algebra.named(symbol.name)
         root = named / product([(f, e) for f, e in factors.items() if f != old], coefficient)
         bases = {entry.base for entry in of_factor(old).entries()}
+        # Given J = A sin(t), the quotient J / A is shorter than sin(t), but is 0 / 0 where A is 0.
+        divides = any(e > 0 and not f.indexes for f, e in factors.items() if f != old and isinstance(f, Entry))
 
         def change(factor: Factor, exponent: Rational) -> Polynomial | None:
             found, times = of_factor(factor), Fraction(exponent) / power
             if len(factor.indexes) != len(axes) or {entry.base for entry in found.entries()} != bases:
+                return None
+            if times > 0 and divides:
                 return None
             for order in permutations(sorted(factor.indexes)) if times.denominator == 1 else ():
                 renaming: dict[Position, Position] = dict(zip(axes, order))

@@ -13,7 +13,7 @@ from ...core.node import Node, leaf, record
 from ...core.op import Op, Value
 from ...ops import discrete
 from ...ops.arithmetic import add, divide, multiply, negative, power, subtract
-from ...ops.elementary import exp, log, sqrt
+from ...ops.elementary import cos, exp, log, sin, sqrt, tan, tanh
 from ...ops.linalg import inv
 from ...ops.products import matmul
 from ...ops.shapes import permuted
@@ -37,7 +37,9 @@ _OPERATORS: dict[type, Op] = {
     ast.Eq: discrete.equal,
     ast.NotEq: discrete.not_equal,
 }
-_FUNCTIONS = {module + op.name: op for op in (sqrt, exp, log) for module in ("", "np.", "numpy.", "math.")}
+_FUNCTIONS = {
+    module + op.name: op for op in (sqrt, exp, log, sin, cos, tan, tanh) for module in ("", "np.", "numpy.", "math.")
+}
 _FUNCTIONS |= {module + "inv": inv for module in ("", "linalg.", "np.linalg.", "numpy.linalg.")}
 
 # Each operand of an op, from its result and the other operand.

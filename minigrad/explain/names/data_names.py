@@ -85,10 +85,13 @@ class DataNames:
         datum, first = self.leaves[nodes[0]], nodes[0].value
         rounds = [self.turns[self.leaves[node].operand.node].round for node in nodes]
         is_whole_number = not first.shape and first.dtype.kind in "iu"
-        if is_whole_number and len({node.value - t for node, t in zip(nodes, rounds)}) == 1:
+        counter = self.turns[datum.operand.node].loop.counter
+        is_other_data = isinstance(datum.expression, ast.Name) and datum.expression.id != counter
+        may_count = is_whole_number and (datum.operand.is_in_key or not is_other_data)
+        if may_count and len({node.value - t for node, t in zip(nodes, rounds)}) == 1:
             self.members |= {node: Member(COUNTER, int(node.value)) for node in nodes}
             return
-        text, offset = _family_in(datum, self.turns[datum.operand.node].loop.counter)
+        text, offset = _family_in(datum, counter)
         values = {t + offset: node.value for node, t in zip(nodes, rounds)}
         family = self._families.get(text or _spelling(datum))
         if family is None or any(not np.array_equal(family.value.get(t, x), x) for t, x in values.items()):

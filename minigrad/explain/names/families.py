@@ -1,5 +1,7 @@
 """Names for the tensors that change from round to round of a loop, such as h[t]."""
 
+import re
+
 import numpy as np
 
 from ...core.node import Node
@@ -19,7 +21,8 @@ class Families:
 
     def name_variables(self, loop: Loop, texts: dict[Node, str], layers: dict[Node, str]) -> None:
         """A variable that is assigned twice in a round is the later value, unless a layer's number tells them apart."""
-        places = {(texts[node], layers.get(node)): i for i, node in enumerate(loop.rounds[-2]) if node in texts}
+        named = [(i, node) for i, node in enumerate(loop.rounds[-2]) if node in texts]
+        places = {(_name_in_every_round(texts, loop, i), layers.get(node)): i for i, node in named}
         for (text, layer), place in places.items():
             is_repeated = sum(other == text for other, _ in places) > 1
             self._add(self.letters.fresh(with_number(text, layer) if layer and is_repeated else text), loop, place)
@@ -60,6 +63,12 @@ class Families:
             is_start = operand.parent not in self.turns and value.shape == family.shape
             if is_start and np.array_equal(family.value.setdefault(t, value), value):
                 self.aliases[operand], family.before = Member(family, t), t
+
+
+def _name_in_every_round(texts: dict[Node, str], loop: Loop, place: int) -> str:
+    """h, if the user's list holds these values as h[1], h[2] and so on."""
+    text, later = (texts.get(nodes[place], "") for nodes in loop.rounds[-2:])
+    return text if text == later else re.sub(r"\[\d+\]$", "", text)
 
 
 def _family_of(text: str, nodes: list[Node], start: int) -> Name:

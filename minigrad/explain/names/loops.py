@@ -66,6 +66,15 @@ def _has_own_parameters(loop: Loop) -> bool:
     return any(uses[leaf] == 1 for leaf in used[1])
 
 
+def _has_own_names(loop: Loop, names: dict[Node, str]) -> bool:
+    """Whether its rounds are calls of one function, whose results the user has named one by one."""
+    for nodes in zip(*loop.rounds):
+        texts = {names[node] for node in nodes if node in names and not names[node].endswith("]")}
+        if len(texts) == len(nodes):
+            return True
+    return False
+
+
 def _is_typed_as_a_loop(body: list[Node], rounds: int, typed: Typed | None) -> bool:
     """One call can make the same op several times, as `matrix_power` does."""
     if len({node.site for node in body}) > 1:
@@ -92,7 +101,7 @@ def _form_of_key(node: Node) -> tuple[type, ...]:
     return tuple(type(part) for arg in node.args if type(arg) is tuple for part in arg)
 
 
-def find_turns(ops: list[Node], typed: Callable[[Node], Typed | None]) -> dict[Node, Turn]:
+def find_turns(ops: list[Node], typed: Callable[[Node], Typed | None], names: dict[Node, str]) -> dict[Node, Turn]:
     """The turn of each op that is in a loop whose rounds share their parameters."""
     kinds: dict[object, int] = {}
     codes = np.array(
@@ -109,7 +118,8 @@ def find_turns(ops: list[Node], typed: Callable[[Node], Typed | None]) -> dict[N
             start += _first_of_round(ops[start : start + period])
         loop = Loop([ops[at : at + period] for at in range(start, end - period + 1, period)])
         body = loop.rounds[0]
-        if _is_typed_as_a_loop(body, len(loop.rounds), typed(body[0])) and not _has_own_parameters(loop):
+        is_typed = _is_typed_as_a_loop(body, len(loop.rounds), typed(body[0]))
+        if is_typed and not _has_own_parameters(loop) and not _has_own_names(loop, names):
             loops[start] = loop
     turns: dict[Node, Turn] = {}
     ends = [start + sum(map(len, loop.rounds)) for start, loop in loops.items()]

@@ -16,7 +16,7 @@ from .loops import find_turns
 from .name import Letters, Name, with_number
 from .operands import Instructions, Operand, Use, operands_of
 from .scope import Scope
-from .source import ARGUMENT, READ, text_of
+from .source import ARGUMENT, READ, stem_of, text_of
 from .variables import best_names, told_apart, typed_variables
 
 
@@ -31,11 +31,11 @@ class Naming:
         ops = [node for node in graph if node.args]
         settle_sites(ops)
         self.scope, self.letters, self.instructions = scope, Letters(()), Instructions(ops)
-        self.turns = find_turns(ops, self.instructions.typed)
-        self.loops = list(dict.fromkeys(turn.loop for turn in self.turns.values()))
         uses = list(self.instructions.uses())
-        variables = typed_variables(self.instructions, uses)
+        variables = typed_variables(self.instructions, uses, scope)
         self.texts = best_names(graph, variables, scope)
+        self.turns = find_turns(ops, self.instructions.typed, self.texts)
+        self.loops = list(dict.fromkeys(turn.loop for turn in self.turns.values()))
         lists = {variable.text for found in variables.values() for variable in found if variable.is_in_a_list}
         unique, self.layers = told_apart(graph, self.texts, self.turns, lists)
 
@@ -114,6 +114,9 @@ class Naming:
 
     def _better_text(self, datum: Datum, node: Node, is_shared: bool) -> str | None:
         typed = self.instructions.typed(datum.operand.node)
+        if typed and isinstance(datum.expression, ast.Subscript) and text_of(datum.expression.slice) == "-1":
+            stem = stem_of(datum.expression)
+            return with_number(stem, "0") if stem and stem in self._reused else None  # The list has grown since.
         if typed is None or not isinstance(datum.expression, ast.Name):
             return None
         text, variable = datum.expression.id, typed.variable(datum.expression)

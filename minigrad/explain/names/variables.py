@@ -10,7 +10,7 @@ from .loops import Turn
 from .name import with_number
 from .operands import Instructions, Use
 from .scope import Scope
-from .source import Variable
+from .source import ARGUMENT, Variable
 
 _GIVEN, _HELD_AND_TYPED, _HELD, _TYPED, _IN_A_LIST, _PASSING = range(6)
 
@@ -22,7 +22,7 @@ class _Candidate(NamedTuple):
     text: str
 
 
-def typed_variables(instructions: Instructions, uses: list[Use]) -> dict[Node, list[Variable]]:
+def typed_variables(instructions: Instructions, uses: list[Use], scope: Scope) -> dict[Node, list[Variable]]:
     """What each node was assigned to, and what it was called where it was used."""
     found: dict[Node, list[Variable]] = defaultdict(list)
     for run in instructions.runs:
@@ -34,7 +34,10 @@ def typed_variables(instructions: Instructions, uses: list[Use]) -> dict[Node, l
         made_by = instructions.typed(parent) if parent else None
         is_computed_here = made_by is not None and made_by.node is expression
         if parent and not is_computed_here and (variable := typed.variable(expression)):
-            found[parent].append(variable)
+            # What a function calls its argument gives way to the caller's own data of that name.
+            is_taken = scope.constant(variable.text) is not None and variable.text not in scope.passing
+            if not (variable.rank == ARGUMENT and is_taken and parent.requires_grad and parent.parents):
+                found[parent].append(variable)
     return found
 
 

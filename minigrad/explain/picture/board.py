@@ -1,5 +1,6 @@
 """Expressions as on a blackboard, in plain Unicode: 3(a + bc)."""
 
+import math
 import re
 
 from ...core.op import Op, Shape, Value
@@ -25,7 +26,7 @@ class Board(Text):
     shows_keepdims = False
 
     def number(self, x: float) -> str:
-        return number(float(x))
+        return "π" if x == math.pi else number(float(x))
 
     def function(self, op: Op) -> str:
         return op.symbol or op.name
@@ -34,7 +35,7 @@ class Board(Text):
         left = self(x, SIGN if is_a(x, divide) or is_a(x, matmul) and ndim_of(y) else PRODUCT)
         right = self(y, PRODUCT if is_a(y, matmul) and not ndim_of(x) else POWER)
         is_plain_number = is_number(x) and left[-1].isdigit() and "e" not in left
-        side_by_side = (is_plain_number or self._is_compact(x)) and self._is_compact(y)
+        side_by_side = (is_plain_number or self._is_compact(x)) and self._is_compact(y) and left != right
         # Matrices side by side would read as a matrix product, and a dot between vectors as a dot product.
         if min(ndim_of(x), ndim_of(y)) > 0 and (max(ndim_of(x), ndim_of(y)) > 1 or not side_by_side):
             return f"{left} ⊙ {right}", PRODUCT

@@ -9,13 +9,13 @@ import numpy as np
 from ...core.node import Node
 from ...core.op import Array
 from ..formula.arrays import TooTangled
-from ..formula.local import gradient_formulas, local_rule
+from ..formula.local import gives, gradient_formulas, local_rule
 from ..formula.request import MAX_OPS
 from ..notation import names_in
 from .diagram import Box, Diagram, Frame, Gradient, Kind, Wire
 from .figures import DIGITS, MOST_DIGITS, Figure, Quantity, Slope, as_printed
 from .folding import Folding, Group, is_layer
-from .headings import WIDTH, heading_of, typing_of
+from .headings import WIDTH, heading_of, listed, typing_of
 from .scene import Scene, seed_of
 from .slopes import gradients, local_derivative
 from .terms import TooLong
@@ -61,6 +61,7 @@ class _Describer:
             self._add_formulas(result, diagram.wires)
         self._add_frames()
         notes = self.scene.glossary.notes({box.name for box in diagram.boxes}, diagram.results)
+        diagram.facts = self.facts
         diagram.notes = self.scene.notes() + notes + [f"The formulas use that {fact}" for fact in self.facts]
         return diagram
 
@@ -91,6 +92,7 @@ class _Describer:
                 slopes = [Slope(self.scene.roots[result], node) for node in reached]
                 left = f"∂{result}/∂{name}" if group.kind != "inputs" else f"∂{result}/∂(each)"
                 box.gradients[result] = Gradient(left, Quantity(_joined([found[node] for node in reached]), slopes))
+        box.held = listed(self.scene, group.held)
         if group.kind != "inputs" and (len(group.nodes) > 1 or group.held):
             box.inside = partial(_inside_of, self.scene, group, self.around)
         return box
@@ -166,6 +168,8 @@ class _Describer:
             seed = None if wire.is_local else names[node].gradient()
             with suppress(TypeError, TooTangled):  # A user's rule that is not plain NumPy has numbers, but no formula.
                 rule = local_rule(self.scene.naming, node, source, names, seed, self.scene.seconds)
+                if wire.local is not None and not gives(rule, wire.local.table[0, 0]):
+                    return  # As at a tie in a maximum.
                 wire.rule = self.scene.glossary.write(rule, WIDTH * 3 // 4 if wire.local else WIDTH, is_derived=True)
 
     # Gradients

@@ -57,6 +57,7 @@ class Box:
     gradients: dict[str, Gradient] = field(default_factory=dict)  # By the result that is differentiated.
     frame: Frame | None = None
     typing: Typing | None = None
+    held: str = ""  # The parameters that only it uses, if they have no boxes.
     is_spelled_out: bool = True  # Its heading is its whole equation.
     is_brief: bool = False  # In a crowded picture, the reasons are left to the tables and the page's captions.
     inside: Callable[[], "Diagram"] | None = None  # The picture of what is folded into it.
@@ -97,6 +98,7 @@ class Diagram:
     boxes: list[Box] = field(default_factory=list)
     wires: list[Wire] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    facts: list[str] = field(default_factory=list)  # About the data, on which its formulas rest.
 
     def wires_into(self, box: Box) -> list[Wire]:
         return [wire for wire in self.wires if wire.target is box]

@@ -24,6 +24,7 @@ MOST_UNFOLDED = 200
 _MOST_IN_A_LABEL = 9  # Ops. Arrays get twice as many, since their loss is best read as one line.
 _FEWEST_GATHERED = 6
 _MOST_USED = 3
+_MOST_ROUNDS_SHOWN = 8
 _STRETCHES, _LAST_OPS = 3, 2
 
 
@@ -104,18 +105,24 @@ class Folding:
         kinds: dict[object, list[Span]] = defaultdict(list)
         for span in self.spans:
             kinds[span.key].append(span)
-        order = sorted(kinds.values(), key=lambda spans: mean(map(len, spans)))
-        for count in range(len(order) + 1):
+        order = sorted(kinds.values(), key=lambda spans: (not self._is_tangled(spans[0]), mean(map(len, spans))))
+        tangled = sum(self._is_tangled(spans[0]) for spans in order)
+        for count in range(tangled, len(order) + 1):
             chosen = order[:count]
             if (groups := self._fitting(chosen)) is None:
                 continue
-            for spans in reversed(chosen[:-1]):
+            for spans in reversed(chosen[tangled:-1]):
                 fewer = [other for other in chosen if other is not spans]
                 if found := self._fitting(fewer):
                     chosen, groups = fewer, found
             self.folded = [span for spans in chosen for span in spans]
             return groups
         return None
+
+    def _is_tangled(self, span: Span) -> bool:
+        """Many rounds that share their parameters would each have a wire from every one."""
+        shares_parameters = self.ops[span.stop - 1] in self.outline.labels.naming.turns
+        return len(span.rounds) > _MOST_ROUNDS_SHOWN and shares_parameters and not self.inside
 
     def _fitting(self, kinds: list[list[Span]]) -> list[Group] | None:
         spans = [span for spans in kinds for span in spans]

@@ -24,7 +24,7 @@ def wrapped(text: str) -> list[str]:
 
     deepest = 1 if len(text) <= WIDTH else 8
     breaks = [match.start() for match in re.finditer(" [+−/] ", text) if 8 < match.start() < len(text) - 8]
-    breaks = [at for at in breaks if depth(at) <= deepest]
+    breaks = [at for at in breaks if depth(at) <= deepest and "(" not in text[at - 3 : at]]
     if len(text) <= WIDTH * 3 // 4 or not breaks:
         return [text]
     at = min(breaks, key=lambda at: (depth(at), abs(at - len(text) / 2)))

@@ -12,8 +12,14 @@ from ..names.name import COUNTER, Name
 from ..names.naming import Naming
 
 
+def _is_in_a_loop_only(naming: Naming, text: str) -> bool:
+    return all(name.text != text for name in naming.given.values())
+
+
 def _users_name(naming: Naming, node: Node, is_result: bool) -> Name | None:
     name, member, text = naming.given.get(node), naming.members.get(node), naming.texts.get(node, "")
+    if name is not None and name.text == text + "_" and _is_in_a_loop_only(naming, text):
+        return Name(text, node.shape, node.value)  # Its namesakes all have their rounds after them.
     if name is not None:
         # The eighth value that went through an argument `x` is not x8 to anyone.
         return None if node in naming.borrowed and name.text != text else name

@@ -1,5 +1,7 @@
 """What all the pictures of one graph share: that of the whole, and those of the boxes that are opened."""
 
+import ast
+import math
 import time
 
 import numpy as np
@@ -9,14 +11,17 @@ from ...core.op import Value
 from ...eager.ancestry import ancestors
 from ...eager.exits import exits
 from ...eager.released import RELEASED
+from ...ops.selection import maximum, minimum
 from ..names.naming import Naming
 from ..names.scope import Scope
+from ..names.source import text_of, typed_at
 from .glossary import Glossary
 from .labels import Labels
 from .outline import Outline
 from .terms import Terms
 
 MOST_DIFFERENTIATED = 4
+_MOST_CHOICES = 3
 _MOST_SECONDS = 1.0  # For one formula.
 
 
@@ -55,6 +60,7 @@ class Scene:
             for name, node in self.roots.items()
             if node.value.size != 1
         ]
+        notes += self._choices()
         if self.has_more_roots:
             notes.append(f"Only the first {MOST_DIFFERENTIATED} results are differentiated")
         if self.is_released:
@@ -62,6 +68,20 @@ class Scene:
         elif not self.roots:
             notes.append("No parameter went into this, so it has no gradients")
         return notes
+
+    def _choices(self) -> list[str]:
+        notes = []
+        if any(
+            node.op in (maximum, minimum) and node.requires_grad and np.any(np.equal(*node.args)) for node in self.graph
+        ):
+            notes.append("At a tie in a maximum or a minimum, each side gets half of the gradient")
+        start = min((node.serial for node in self.graph if node.requires_grad), default=math.inf)
+        for serial, site in self.exits:
+            typed = typed_at(site) if site and start < serial < self.graph[-1].serial else None
+            if typed and isinstance(typed.node, ast.Call) and text_of(typed.node.func) in ("max", "min"):
+                gate = f"np.{text_of(typed.node.func)}imum"
+                notes.append(f"Python's {text_of(typed.node)} shows only as what it chose; {gate} has a gate")
+        return list(dict.fromkeys(notes))[:_MOST_CHOICES]
 
 
 def seed_of(node: Node) -> Value:

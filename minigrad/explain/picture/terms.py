@@ -50,7 +50,8 @@ class Terms:
         name, member = self.labels.of(node), self.naming.members.get(node)
         if member is None or now is None or not name.text.startswith(member.family.text + "["):
             return name
-        return Name(f"{member.family.text}[{self._round(member.round, now)}]", node.shape)
+        number = name.text.removeprefix(member.family.text).strip("[]")  # In a list of the user's it may be another.
+        return Name(f"{member.family.text}[{self._round(int(number), now)}]", node.shape) if number.isdigit() else name
 
     def _round(self, number: int, now: int | None) -> str:
         if now is None:

@@ -51,7 +51,13 @@ function bringIn(area, scale) {
     const half = (pixels / 2 - MARGIN) / scale;
     return length > 2 * half ? start + length / 2 : Math.max(start + length - half, Math.min(centre, start + half));
   };
-  look(nearest(view.x, area.x, area.width, stage.clientWidth), nearest(view.y, area.y, area.height, stage.clientHeight), scale);
+  // It starts from where no more of the view than need be is beyond the edge of the picture.
+  const within = (centre, start, length, pixels) => {
+    const half = Math.min(pixels / 2 / scale, length / 2);
+    return Math.max(start + half, Math.min(centre, start + length - half));
+  };
+  const x = within(view.x, whole.x, whole.width, stage.clientWidth), y = within(view.y, whole.y, whole.height, stage.clientHeight);
+  look(nearest(x, area.x, area.width, stage.clientWidth), nearest(y, area.y, area.height, stage.clientHeight), scale);
 }
 
 /** Keep the first element in view and legible, with as many of the others and of their picture as there is room for. */

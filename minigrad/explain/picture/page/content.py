@@ -110,7 +110,7 @@ class Content:
         }
 
     def _what_if(self) -> Json:
-        replay = Replay(self.scene)
+        replay = Replay(self.scene, [fact for picture in self.pictures for fact in picture.diagram.facts])
         result, root = next(iter(self.scene.roots.items()))
         slopes = [Slope(root, node) for node in replay.inputs if node.requires_grad]
         wanted = [root, *slopes, *[origin for quantity in self._numbers for origin in quantity.origins]]
@@ -129,6 +129,7 @@ class Content:
         return {
             "tape": [[name, *map(_number, operands)] for name, *operands in tape.instructions],
             "inputs": inputs,
+            "fixed": [f"{self.scene.labels.of(x).text} cannot be changed: {why}." for x, why in replay.fixed.items()],
             "result": {"name": result, "places": places[root]},
             "quantities": [[at for origin in quantity.origins for at in places[origin]] for quantity in self._numbers],
         }

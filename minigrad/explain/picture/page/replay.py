@@ -1,5 +1,6 @@
 """A picture's numbers as functions of its inputs. The rules are traced as for `jit`, and put on a scalar tape."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -16,9 +17,11 @@ from ....graph.expression import Step
 from ....graph.tape import Tape
 from ....graph.tracing import LiteralTracer
 from ....ops.copies import detach
+from ....ops.indexing import gather
 from ....ops.joining import joined, stacked
 from ....ops.products import matmul
 from ...names.operands import Operand
+from ...names.source import ARGUMENT
 from ..figures import Slope
 from ..scene import Scene, seed_of
 from ..slopes import gradients, local_derivative
@@ -34,7 +37,7 @@ class CannotReplay(Exception):
 class Replay:
     """A copy of the graph in which all data is a node. `inputs` has the copy of each node that may be changed."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, facts: list[str]) -> None:
         self.scene, self.labels, self.data = scene, scene.labels, scene.naming.data
         if sum(node.value.size for node in scene.graph) > MOST_ENTRIES:
             raise CannotReplay(f"its values have more than {MOST_ENTRIES:,} entries")
@@ -42,12 +45,31 @@ class Replay:
             raise CannotReplay("it has no gradients")
         if stale := stale_value(scene):
             raise CannotReplay(f"{stale} was taken from a tensor, and may not follow a change")
-        self._fixed = {data for node in self._leaves_of_indexes() if (data := self.labels.node_of_data(node))}
+        self.fixed = dict(self._fixed_data(facts))
         self.inputs: dict[Node, Node] = {}
         self._copies: dict[Node, Node] = {}
         for node in scene.graph:
             self._copies[node] = self._copy(node)
             self._add_route(node)
+
+    def _fixed_data(self, facts: list[str]) -> Iterator[tuple[Node, str]]:
+        """The data that may not be changed, and why."""
+        indexes, naming = set(self._leaves_of_indexes()), self.scene.naming
+        uses: set[object] = set()
+        for node, datum in self.data.leaves.items():
+            data, (user, *position) = self.labels.node_of_data(node), datum.operand
+            if data is None:
+                continue
+            typed, name = naming.instructions.typed(user), re.escape(self.labels.of(data).text)
+            variable = typed and datum.expression and typed.variable(datum.expression)
+            use = data, user.site, datum.expression, *position
+            if node in indexes or node.value.dtype.kind == "b":
+                yield data, "it is an index, a label or a mask"
+            elif fact := next((fact for fact in facts if re.search(rf"\b{name}\b", fact)), None):
+                yield data, f"the formulas use that {fact}"
+            elif variable and variable.rank == ARGUMENT and use in uses and not data.shape:
+                yield data, "several calls got that number, perhaps from different variables"
+            uses.add(use)
 
     def _leaves_of_indexes(self) -> Iterator[Node]:
         for operand, graph in self.data.graphs.items():
@@ -83,8 +105,13 @@ class Replay:
         if node.parents:
             return record(node.op, [self._copy_of_data(x) if isinstance(x, Node) else x for x in node.operands])
         data = self.labels.node_of_data(node)
-        is_fixed = data in self._fixed or node.value.dtype.kind == "b" or node in self.scene.naming.members
-        return self._input(data) if data and self.scene.outline.users.get(data) and not is_fixed else leaf(node.value)
+        if data is None or data in self.fixed or not self.scene.outline.users.get(data):
+            return leaf(node.value)
+        member = self.scene.naming.members.get(node)
+        if member is None:
+            return self._input(data)
+        row = list(member.family.value).index(member.round) if data in self.labels.stacked else member.round
+        return record(gather, (self._input(data), (row,)))
 
     def _add_route(self, node: Node) -> None:
         """A stable identity holds at every point, unless it rests on the value of something that may be changed."""

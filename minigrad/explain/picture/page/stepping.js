@@ -9,9 +9,10 @@ let unfinished = {}; // The lines of gradients whose terms are still arriving.
 function passOf(picture, stepsOf) {
   const entered = new Set();
   return stepsOf(picture).flatMap((step) => {
-    if (!opened.has(step.box) || entered.has(step.box)) return [step];
+    if (!opened.has(step.box)) return [step];
+    const inner = entered.has(step.box) ? [] : passOf(content.pictures[boxes.get(step.box).inside], stepsOf);
     entered.add(step.box);
-    return [...passOf(content.pictures[boxes.get(step.box).inside], stepsOf), step];
+    return step.is_for_a_closed_box ? inner : [...inner, step];
   });
 }
 
@@ -28,6 +29,12 @@ function elementsOf(id) {
   return [byId(id), byId(`${id}-before`), byId(`${id}-after`)].filter(Boolean);
 }
 
+/** The first box whose value is not finite, if the last one's is not. "What if" may have changed which that is. */
+function faultIn(picture) {
+  const isFaulty = (box) => quantities[box.value].faults > 0;
+  return picture.boxes.some((box) => box.isFault) || isFaulty(picture.boxes.at(-1)) ? picture.boxes.find(isFaulty) : undefined;
+}
+
 function redraw() {
   const done = steps.slice(0, at + 1), step = steps[at];
   waiting = new Set(steps.slice(at + 1).flatMap((later) => later.shows));
@@ -42,11 +49,14 @@ function redraw() {
   for (const picture of shownPictures()) {
     for (const [id, line] of Object.entries(picture.lines)) {
       cell(id).classList.toggle("waiting", waiting.has(id));
+      cell(id).closest(".node:not(.box)")?.classList.toggle("blank", waiting.has(id));
       writeLine(id, written(unfinished[id] ?? line));
     }
-    for (const box of picture.boxes.filter((box) => box.isFault)) {
-      const isMarked = !waiting.has(box.valueCell) && quantities[box.value].faults > 0;
+    const fault = faultIn(picture);
+    for (const box of picture.boxes) {
+      const isMarked = box === fault && !waiting.has(box.valueCell);
       byId(box.id).classList.toggle("marked", isMarked);
+      if (!box.isFault) continue;
       byId(box.id).classList.toggle("unmarked", !isMarked);
       cell(`${box.id}-0`).classList.toggle("waiting", !isMarked);
     }
@@ -55,7 +65,8 @@ function redraw() {
   for (const element of step.lit.flatMap(elementsOf)) element.classList.add("lit");
   if (step.box) byId(step.lit[0]).classList.add("current");
   stage.classList.toggle("backward", Boolean(step.isBackward));
-  byId("caption").textContent = written(step.caption);
+  const isAtFault = step.box && !step.isBackward && byId(step.box).classList.contains("marked");
+  byId("caption").textContent = written(step.caption) + (isAtFault ? " This is the first value that is not finite." : "");
   byId("count").textContent = `${at + 1} / ${steps.length}`;
   byId("position").value = at + 1;
   byId("back").setAttribute("aria-disabled", at === 0);

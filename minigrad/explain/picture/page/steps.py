@@ -22,6 +22,7 @@ class Step:
     shows: list[str]
     lit: list[str]  # The first is the one to keep in view.
     writes: dict[str, Line] = field(default_factory=dict)  # Lines that are not yet their last selves.
+    is_for_a_closed_box: bool = False
 
 
 class Stepper:
@@ -58,6 +59,9 @@ class Stepper:
                 if wire.carries_gradient and (result in wire.source.gradients or wire.source.kind == "outside"):
                     arrived.setdefault(wire.source, []).append(wire)
                     yield self._sending(arrived[wire.source], result)
+            if box.held:
+                caption = f"Backward: the gradient goes on to {box.held}, inside {box.name}. Open it with ⊕ or O."
+                yield Step(self.ids[box], [caption], [], [self.ids[box]], is_for_a_closed_box=True)
 
     def _starting(self, box: Box, result: str) -> Line:
         gradient = box.gradients[result]
@@ -112,7 +116,7 @@ def _computing(box: Box, sources: list[Box]) -> Line:
     numbers = [source for source in sources if source.value.quantity.size == 1]
     for i, source in enumerate(numbers if len(numbers) == len(sources) <= _MOST_NAMED else []):
         caption += [" and " if i else ", from ", f"{source.name} = ", source.value]
-    return [*caption, ". This is the first value that is not finite." if box.kind == "fault" else "."]
+    return [*caption, "."]
 
 
 def _chain(wire: Wire, result: str) -> str:
@@ -121,7 +125,8 @@ def _chain(wire: Wire, result: str) -> str:
     if wire.local is not None or wire.rule and wire.is_local:
         times = "⊙" if target.value.quantity.shape else "×"
         return f"{incoming.left} {times} {wire.derivative}"
-    return wire.rule or f"{incoming.left} carried back through {target.name}"
+    way = f"all the steps up to {target.name}" if target.kind == "block" else target.name
+    return wire.rule or f"{incoming.left} carried back through {way}"
 
 
 def _where(wire: Wire, result: str) -> str:
@@ -143,6 +148,8 @@ def _only_term(wire: Wire, result: str, gradient: Gradient) -> Line:
     start, total = f"{gradient.left} = {_chain(wire, result)}", Figure(gradient.quantity)
     if gradient.terms:
         return [f"{start} = ", Products(gradient.terms, gradient.quantity, " × "), total, _where(wire, result)]
+    if wire.target.name == result and wire.is_local and wire.rule:
+        return [f"{gradient.left} = {wire.rule}. That is ", total]
     return [start, _where(wire, result), ". That is ", total]
 
 

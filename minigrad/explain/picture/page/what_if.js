@@ -27,7 +27,9 @@ function change(action, describe, typedIn = null) {
     knob.field.value = Number(knob.value.toPrecision(10));
     knob.field.removeAttribute("aria-invalid");
   }
-  byId("outcome").textContent = describe(resultIn(before), resultIn(after), before);
+  const isOutOfRange = quantities.some((quantity) => quantity.faults);
+  const caveat = isOutOfRange ? " Some numbers are not finite here. If they overflowed, Python’s stable forms may do better." : "";
+  byId("outcome").textContent = describe(resultIn(before), resultIn(after), before) + caveat;
   redraw();
 }
 
@@ -44,7 +46,10 @@ function nudge(knob) {
 
 function descend() {
   const rate = numberTyped(byId("rate"));
-  if (Number.isNaN(rate)) return;
+  if (Number.isNaN(rate)) {
+    byId("outcome").textContent = "The rate must be a number.";
+    return;
+  }
   const move = (numbers) => {
     for (const knob of knobs) if (knob.gradient !== undefined) knob.value -= rate * numbers[knob.gradient];
   };
@@ -73,6 +78,7 @@ function prepareWhatIf() {
   byId("why-not").textContent = whatIf.whyNot ?? "";
   byId("knobs").hidden = Boolean(whatIf.whyNot);
   knobs.forEach(addKnob);
+  byId("fixed").textContent = (whatIf.fixed ?? []).join(" ");
   byId("outcome").textContent = "Change an input, and every value and gradient follows.";
   byId("descend").onclick = descend;
   byId("reset").onclick = () => change(() => knobs.forEach((knob) => (knob.value = knob.first)), sayResult);
