@@ -7,6 +7,7 @@ import numpy as _np
 
 from .core.op import NUMPY as _NUMPY
 from .eager.broadcasting import BroadcastWarning
+from .eager.creation import array, asarray, empty, eye, full, ones, zeros
 from .eager.functions import (
     abs,
     clip,
@@ -52,7 +53,7 @@ from .eager.interpreter import no_grad
 from .eager.non_finite import NonFiniteWarning
 from .eager.primitive import primitive
 from .eager.tensor import Tensor, parameter, tensor
-from .transforms import grad, gradients, hessian, hvp, jacobian, jvp, value_and_grad, vjp
+from .transforms import grad, gradients, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
 
 if TYPE_CHECKING:
     from . import nn, optim
@@ -71,7 +72,8 @@ __all__ = [
     "logaddexp", "logsumexp", "matmul", "max", "maximum", "mean", "min", "minimum", "nn", "no_grad", "one_hot",
     "optim", "parameter", "power", "primitive", "prod", "relu", "reshape", "save", "sigmoid", "sin", "softmax",
     "softplus", "sqrt", "square", "stack", "std", "sum", "tan", "tanh", "tensor", "transpose", "value_and_grad",
-    "var", "vjp", "where",
+    "var", "vjp", "vmap", "where",
+    "array", "asarray", "empty", "eye", "full", "ones", "zeros",
 ]  # fmt: skip
 
 # These load on first use, which keeps `import minigrad` quick.
@@ -89,7 +91,7 @@ def __getattr__(name: str) -> Any:
     home = next((home for home, names in _HOMES.items() if name in names), None)
     if home is not None:
         found = getattr(import_module(f"{__name__}.{home}"), name)
-    elif name in ("nn", "optim"):
+    elif name in ("nn", "optim", "numpy", "scipy"):
         found = import_module(f"{__name__}.{name}")
     elif callable(function := vars(_np).get(name)) and function in _NUMPY:
         found = from_numpy(function)

@@ -7,10 +7,11 @@ evaluated on plain arrays for its expected value, so a row that calls `mg` gives
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special as sp
 from scipy import sparse
 
 import minigrad as mg
+from minigrad.scipy import linalg as sl
+from minigrad.scipy import special as sp
 
 
 class Sample(NamedTuple):
@@ -58,6 +59,7 @@ def written(x, key, value):
 
 SPARSE = sparse.random(4, 3, 0.5, "coo", np.float32, random_state=0)
 SCOPE = {"np": np, "la": np.linalg, "sp": sp, "mg": mg, "S": SPARSE, "window": np.lib.stride_tricks.sliding_window_view}
+SCOPE |= {"sl": sl}
 SCOPE |= {f.__name__: f for f in (flat, sym, spd, holed, written)}
 M, V, T = (2, 3), (3,), (2, 3, 4)
 POSITIVE = np.array([[0.3, 1.2, 2.5], [0.7, 1.9, 0.45]])
@@ -139,7 +141,25 @@ SAMPLES = [
     row("mg.log_softmax(x)", np.array([[1.0, 1, 0], [2, 2, 2]]), reference="sp.log_softmax(x, -1)"),
     *[row(f"sp.{name}(x)", M) for name in ("expit", "log_expit", "erf", "erfc", "ndtr", "log_ndtr")],
     *[row(f"sp.{name}(x / 3)", POSITIVE) for name in ("logit", "gammaln", "digamma")],
-    row("sp.xlogy(x, y)", V, POSITIVE),
+    *[row(f"sp.{name}(x, y)", V, POSITIVE) for name in ("xlogy", "xlog1py")],
+    row("sp.erfcx(x) + sp.erfi(x) + sp.dawsn(x) + sp.erfinv(x) + sp.log1p(x) * sp.expm1(x)", M),
+    row("sp.erfcinv(x / 3) + sp.ndtri(x / 3) + sp.ndtri_exp(-x) + sp.entr(x) + sp.loggamma(x)", POSITIVE),
+    row("sp.gamma(3 * x) * sp.gammasgn(x) + sp.polygamma(2, x * x + 1)", np.array([0.4, -0.5, 1.2]), promotes=True),
+    row("sp.rgamma(x)", np.array([-2.0, -0.3, 0, 0.7, 3])),
+    row("sp.beta(x, y) + sp.betaln(x, y) + sp.binom(x + 3, y) + sp.kl_div(x, y)", POSITIVE, POSITIVE[0]),
+    row("flat(sp.gammainc(2.5, x), sp.gammaincc(0.5, x), sp.gammaincinv(2.5, x / 3), sp.gammainccinv(3.0, x / 3))",
+        POSITIVE, promotes=True),
+    row("flat(*[f(2.5, 0.7, x / 3) for f in (sp.betainc, sp.betaincc, sp.betaincinv, sp.betainccinv)])",
+        POSITIVE, promotes=True),
+    row("sp.stdtr(3.5, x)", M, promotes=True),
+    row("flat(*[f(1.5, x) for f in (sp.jv, sp.yv, sp.iv, sp.kv, sp.ive, sp.kve)])", POSITIVE, promotes=True),
+    row("flat(*[f(x) for f in (sp.j0, sp.j1, sp.i0, sp.i1, sp.i0e, sp.i1e)])", M),
+    row("flat(*[f(x) for f in (sp.y0, sp.y1, sp.k0, sp.k1, sp.k0e, sp.k1e)], sp.yn(2, x), sp.kn(2, x))", POSITIVE,
+        promotes=True),
+    row("sp.logsumexp(x, 1, y**2) + sp.logsumexp(x, b=y, return_sign=True)[0] + sp.multigammaln(x + 3, 3).sum()", M, V,
+        promotes=True),
+    row("sp.comb(x + 3, 2) + sp.factorial(x)", POSITIVE, promotes=True),
+    row("mg.nn.MaxPool2d(2)(x)", (1, 2, 4), reference="x.reshape(1, 2, 2, 2).max((1, 3))[None]"),
     # Shapes and indexing
     row("x.reshape(4, -1).T.flatten() + np.reshape(x, (6, 4), order='F').ravel()", T),
     row("x.transpose(2, 0, 1) + np.moveaxis(x, -1, 0) + np.rollaxis(x, 2) + x.swapaxes(0, 2).mT", T),
@@ -212,5 +232,16 @@ SAMPLES = [
     row("flat(la.eigh(sym(x))[0], la.eigh(sym(x), 'U').eigenvectors ** 2, la.eigvalsh(sym(x)))", (2, 3, 3)),
     *[row("flat(*[part ** 2 for part in la.svd(x, full_matrices=False)], la.svdvals(x))", shape)
       for shape in (M, (4, 2), (2, 3, 3))],
+    *[row("flat(sl.expm(3 * x), sl.sqrtm(spd(x) + x))", shape) for shape in ((3, 3), (2, 2, 2))],
+    row("sl.solve_sylvester(spd(x), spd(y), z)", (2, 2), (3, 3), M),
+    row("flat(sl.block_diag(x, 2, y), sl.toeplitz(y, x[0, :2]))", M, V, promotes=True),
+    *[row(f"sl.solve_triangular(x + 2, y, {settings})", (3, 3), V) for settings in (
+        "0", "'T', True", "1, False, True")],
+    *[row(f"sl.cho_solve(sl.cho_factor(spd(x) + x / 9, {lower}), y)", (3, 3), (3, 2)) for lower in (True, False)],
+    *[row(f"sl.solve(spd(x) + x / 9, y, {settings})", (3, 3), V) for settings in (
+        "transposed=True", "assume_a='pos'", "assume_a='sym'", "True, assume_a='sym'")],
+    row("flat(sl.cholesky(spd(x)), sl.inv(spd(x)), sl.det(x), sl.norm(x), sl.eigvalsh(x, lower=False))", (3, 3),
+        promotes=True),
+    row("sl.solve_continuous_lyapunov(spd(x) + x, x)", (3, 3)),
     row("la.svd(x).U[:, :2] ** 2 * la.svd(x, compute_uv=False)", (4, 2)),
 ]  # fmt: skip

@@ -94,3 +94,9 @@ def test_pictures_and_formulas_use_the_models_names():
     L = nn.cross_entropy(model(X), LABELS)
     assert mg.draw(L, "right").source.count(">Linear<") == 2 and "model[2].bias" in str(mg.draw(L))
     assert "dZ2 = (softmax(Z2) - Y) / m" in str(mg.formula(L, model[0].weight))
+
+
+def test_the_methods_that_micrograd_has():
+    x = mg.parameter(4)
+    (x.exp() + x.log() + x.sqrt() + x.tanh() + x.relu() + (-x).relu() + (x - 4).sigmoid()).backward()
+    assert x.grad == pytest.approx(np.exp(4) + 1 / 4 + 1 / 4 + np.cosh(4) ** -2 + 1 + 0 + 1 / 4)

@@ -8,7 +8,7 @@ from samples import SAMPLES
 import minigrad as mg
 from minigrad.core.op import OPS
 from minigrad.eager.interpreter import node_of
-from minigrad.transforms.batching import for_unit_seeds
+from minigrad.transforms.unit_seeds import for_unit_seeds
 
 each_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda s: s.text)
 pytestmark = pytest.mark.filterwarnings("ignore::minigrad.BroadcastWarning")

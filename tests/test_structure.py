@@ -15,7 +15,7 @@ FLOORS = [
     "eager",
     "transforms graph",
     "explain compiler nn optim",
-    "cli training __main__",
+    "cli training numpy scipy __main__",
 ]
 FLOOR = {room: level for level, rooms in enumerate(FLOORS) for room in rooms.split()}
 

@@ -36,7 +36,7 @@ _SHOW_SETTINGS = frozenset({"get_last_lr", "state_dict", "param_groups"})
 
 def is_ours(kind: type) -> bool:
     """Whether it is one of minigrad's classes for users to hold and to extend."""
-    return kind.__module__.startswith(("minigrad.nn", "minigrad.optim"))
+    return kind.__module__.startswith(("minigrad.nn", "minigrad.optim", "minigrad.scipy", "minigrad.eager.creation"))
 
 
 def _is_written_in_c(kind: type) -> bool:

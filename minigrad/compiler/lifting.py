@@ -16,7 +16,7 @@ from ..eager.data import Data
 from ..eager.handle import Handle
 from ..eager.routes import computed_parents
 from ..eager.tensor import Tensor
-from ..transforms import Transformed
+from ..transforms import Mapped, Transformed
 from ..transforms.trees import branches, rebuilt
 from . import trust
 from .bytecode import Mentions
@@ -178,6 +178,8 @@ class Lifter:
         name = self.source.name
         if type(f) is Transformed:
             return Transformed(f.transform, self.function(f.function), f.argnums)
+        if type(f) is Mapped:
+            return Mapped(self.function(f.function), f.in_axes, f.out_axes)
         if is_compiled(f):
             return self.function(f.uncompiled)
         if type(f) is partial:
@@ -282,7 +284,7 @@ class Lifter:
 
 def _is_function(value: Value) -> bool:
     is_the_users = type(value) is FunctionType and not trust.is_trusted(value)
-    return is_the_users or type(value) in (Transformed, partial) or is_compiled(value)
+    return is_the_users or type(value) in (Transformed, Mapped, partial) or is_compiled(value)
 
 
 def _entries(holder: Value) -> list[Value]:

@@ -17,7 +17,7 @@ from ..eager.labels import is_labelled
 from ..eager.primitive import Primitive
 from ..eager.snapshots import is_frozen
 from ..eager.tensor import Tensor
-from ..transforms import Transformed
+from ..transforms import Mapped, Transformed
 from . import trust
 from .attributes import WRAPPERS, Attributes, is_ours
 from .bytecode import BY_NAME, Mentions, mentions_of
@@ -57,7 +57,7 @@ def _parts_of(value: Value) -> Iterable[Value] | None:
         return [value.func]
     if type(value) is Primitive:
         return value.forward, value.rules
-    if type(value) is Transformed:
+    if isinstance(value, Transformed | Mapped):
         return [value.function]
     return [value.uncompiled] if is_compiled(value) else None
 

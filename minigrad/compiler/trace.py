@@ -28,7 +28,7 @@ from ..ops.copies import astype, detach, identity
 from ..ops.discrete import equal, floor_divide, greater_equal, less, logical_and
 from ..ops.indexing import ARRAY, gather, overwrite, scatter
 from ..ops.linalg import inv, lower_root, solved
-from ..ops.selection import absolute, choose, gate
+from ..ops.selection import absolute, choose
 from ..ops.shapes import reshaped
 from . import provenance
 from .errors import NeedsRealValue, NeedsValues, Untraceable
@@ -423,13 +423,6 @@ class Trace(Tracer):
             min(high, earlier_high),
             (or_zero or not low) and (was_zero_allowed or not earlier_low),
         )
-
-    def after_rule(self, op: Op, g: Value, part: Value) -> Value:
-        """An entry that was not selected stays at 0 through the elementwise rules, even where they give NaN."""
-        if op.kind != "elementwise" or part is g or not isinstance(g, Handle) or self.node_of(g).op is not gate:
-            return part
-        mask = self.node_of(g).operands[1]
-        return gate(part, wrap(mask) if isinstance(mask, Node) else mask)
 
     def each_call(self, produce: Callable[[], Value], generator: np.random.Generator | None = None) -> Tensor:
         if self.effects:

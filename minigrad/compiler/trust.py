@@ -22,7 +22,7 @@ _TRUSTED = {
     *"builtins math cmath operator _operator itertools functools _functools collections _collections".split(),
     *"abc _abc typing types numbers enum dataclasses copy contextlib heapq _heapq bisect _bisect".split(),
     *"statistics fractions numpy scipy.special scipy.linalg scipy.sparse scipy.constants".split(),
-    *[f"minigrad.{name}" for name in "core ops eager transforms nn optim compiler".split()],
+    *[f"minigrad.{name}" for name in "core ops eager transforms nn optim compiler numpy scipy".split()],
 }
 _READS_THE_WORLD = {
     *"open input eval exec compile __import__ globals id breakpoint memoryview".split(),

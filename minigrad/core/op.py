@@ -35,6 +35,7 @@ class Knowledge(TypedDict, total=False):
     axes: Function  # For any other kind, where its operands' axes go in the result.
     reads: bool  # False if the rules look only at the shapes of the arguments.
     views: bool  # Its result may share the memory of its first argument.
+    takes_stacks: bool  # It works on the last axes, and any before those broadcast, as for a stack of matrices.
     scalar: Function  # The same function in a native loop, on the compiler's `Lanes`.
     expansion: Function  # The same function, in simpler ops. It may give None for some operands.
     symbol: str  # What a blackboard calls it.
@@ -58,6 +59,7 @@ class Op:
         self.axes = knowledge.get("axes")
         self.reads = knowledge.get("reads", True)
         self.views = knowledge.get("views", False)
+        self.takes_stacks = knowledge.get("takes_stacks", False)
         self.scalar = knowledge.get("scalar")
         self.expansion = knowledge.get("expansion")
         self.symbol = knowledge.get("symbol")

@@ -16,13 +16,20 @@ _MATH = {
     "erf": "scipy.special.erf(t)",
     "erfc": "scipy.special.erfc(t)",
     "lgamma": "scipy.special.gammaln(t)",
-    "gamma": "np.exp(scipy.special.gammaln(t))",
+    "gamma": "scipy.special.gamma(t)",
     "log": "np.log(t), divided by np.log(base) for another base",
     "prod": "mg.prod(...)",
     "fsum": "mg.sum(...)",
     "dist": "np.linalg.norm(mg.tensor(p) - mg.tensor(q))",
 }
 _LIBRARIES = ("scipy", "pandas", "polars", "sklearn", "statsmodels", "matplotlib")
+TWINS = {
+    "special": "comb factorial log_softmax logsumexp multigammaln polygamma softmax".split(),
+    "linalg": """block_diag cho_factor cho_solve cholesky det eigh eigvalsh expm inv norm solve
+        solve_continuous_lyapunov solve_sylvester solve_triangular sqrtm toeplitz""".split(),
+    "stats": """bernoulli beta binom cauchy chi2 dirichlet expon gamma halfcauchy halfnorm invgamma laplace logistic
+        lognorm multivariate_normal nbinom norm poisson t uniform weibull_min""".split(),
+}
 
 
 def conversion_error(to_number: bool) -> TypeError:
@@ -32,17 +39,19 @@ def conversion_error(to_number: bool) -> TypeError:
 
 
 def _diagnose(frame: FrameType, to_number: bool) -> tuple[str, str]:
-    library = None
+    library, twin = None, None
     while _package(frame) in (*_LIBRARIES, "numpy") and frame.f_back is not None:
-        library, frame = _package(frame), frame.f_back
+        library, twin, frame = _package(frame), _twin_of(frame) or twin, frame.f_back
     instructions = instructions_up_to((frame.f_code, frame.f_lasti))
     last, callee = instructions[-1], _callee(instructions)
     name = callee.rpartition(".")[2]
 
     if last.opname in ("STORE_SUBSCR", "STORE_SLICE") or name == "fill":
-        return "writing into a plain array", "make that array a tensor first, as in A = mg.tensor(np.zeros(n))"
+        return "writing into a plain array", "make that array a tensor first, as in A = mg.zeros(n)"
     if last.argrepr == "@" or name == "dot":
         return "this product, which the matrix on its left computes,", "write mg.matmul(X, t)"
+    if twin is not None:
+        return f"scipy.{twin} works on plain arrays, and", f"use minigrad.scipy.{twin}"
     if library is not None:
         return (
             f"{callee or library} works on plain arrays, and",
@@ -68,6 +77,18 @@ def _diagnose(frame: FrameType, to_number: bool) -> tuple[str, str]:
             "NumPy looks for tensors in only some arguments, so wrap its first list or array in mg.tensor(...)",
         )
     return f"{attempt} for {callee}", "write that with functions that have a gradient, or give it one with mg.primitive"
+
+
+def _twin_of(frame: FrameType) -> str | None:
+    """Such as "stats.norm", if SciPy is running something that `minigrad.scipy` has."""
+    path = str(frame.f_globals.get("__name__")).split(".")
+    if path[0] != "scipy" or len(path) < 2:
+        return None
+    owner = frame.f_locals.get("self")
+    name = type(owner).__name__.removesuffix("_gen") if path[1] == "stats" else frame.f_code.co_name
+    if path[1] == "_lib" and callable(wrapped := frame.f_locals.get("f")):  # One of SciPy's decorators.
+        path, name = str(wrapped.__module__).split("."), wrapped.__name__
+    return f"{path[1]}.{name}" if name in TWINS.get(path[1], ()) else None
 
 
 def _package(frame: FrameType) -> str:

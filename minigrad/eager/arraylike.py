@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..core.op import NUMPY, Function, Op, Value
-from ..ops import arithmetic, copies, discrete, indexing, products, shapes
-from ..ops.elementary import exp
+from ..ops import activations, arithmetic, copies, discrete, elementary, indexing, products, selection, shapes
+from ..ops.base import as_real
 from .conversions import Convertible
 from .dispatch import call_function, call_ufunc, with_labels
 from .handle import is_array
@@ -119,7 +119,7 @@ class ArrayLike(Convertible):
         return result
 
     def __rpow__(self, base: Value) -> Self:
-        result: Self = exp(self) if type(base) is float and base == np.e else arithmetic.power(base, self)
+        result: Self = elementary.exp(self) if type(base) is float and base == np.e else arithmetic.power(base, self)
         return result
 
     # Writing
@@ -157,9 +157,19 @@ class ArrayLike(Convertible):
     sum, mean, prod, max, min, var, std = map(_method, (np.sum, np.mean, np.prod, np.max, np.min, np.var, np.std))
     cumsum, cumprod, clip, trace = map(_method, (np.cumsum, np.cumprod, np.clip, np.trace))
     ravel, squeeze, swapaxes, diagonal = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.diagonal))
-    take, repeat, conj = map(_method, (np.take, np.repeat, np.real))
+    take, repeat, conj, conjugate = map(_method, (np.take, np.repeat, np.real, np.real))
     argmax, argmin, argsort, nonzero = map(_method, (np.argmax, np.argmin, np.argsort, np.nonzero))
     all, any, round = map(_method, (np.all, np.any, np.round))
+
+    exp, log, sqrt, tanh = map(_method, (np.exp, np.log, np.sqrt, np.tanh))
+
+    def relu(self) -> Self:
+        result: Self = selection.relu(as_real(self))
+        return result
+
+    def sigmoid(self) -> Self:
+        result: Self = activations.sigmoid(as_real(self))
+        return result
 
     def dot(self, other: Value) -> Self:
         result: Self = np.dot(self, other)

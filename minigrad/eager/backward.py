@@ -52,7 +52,7 @@ def differentiate(rules: Rules, seed: Value, quiet: bool = False) -> dict[Node, 
     root = rules.root
     found = walk_once(rules, seed)
     if isinstance(seed, Handle):
-        is_fine = current.get().all_finite([seed._of(root), *found.values()])
+        is_fine = current.get().is_pass_finite(seed._of(root), found.values())
     else:
         is_fine = is_finite(root.value) and all(map(is_finite, found.values()))
     if is_fine:

@@ -4,7 +4,7 @@ from typing import Any, Protocol, overload
 
 import numpy as np
 
-from ..core.op import Op, Value
+from ..core.op import NUMPY, Op, Value
 from ..ops import activations, products, selection
 from ..ops.base import as_array, as_real
 from ..ops.reductions import axes_of
@@ -13,6 +13,8 @@ from .dispatch import call_function, with_labels
 from .labels import is_labelled, require_equal
 from .shortcut import quick_function, quick_unary
 from .tensor import Tensor
+
+_OF_A_UFUNC = ("reduce", "accumulate", "reduceat", "outer", "at", "nin", "nout", "identity")
 
 
 class TensorFunction(Protocol):
@@ -41,6 +43,16 @@ def from_numpy(function: Any) -> TensorFunction:
     quick.__name__ = quick.__qualname__ = function.__name__
     quick.__doc__ = f"`numpy.{function.__name__}`, with a gradient."
     return quick
+
+
+def taking_lists(thing: Any) -> Any:
+    """One of NumPy's attributes. If it is a function that has a tensor form, it takes lists of tensors too."""
+    if not callable(thing) or isinstance(thing, type) or thing not in NUMPY:
+        return thing
+    function = from_numpy(thing)
+    if isinstance(thing, np.ufunc):
+        vars(function).update({name: getattr(thing, name) for name in _OF_A_UFUNC})
+    return function
 
 
 exp, expm1, log, log1p, logaddexp = map(from_numpy, (np.exp, np.expm1, np.log, np.log1p, np.logaddexp))

@@ -21,7 +21,7 @@ from ..ops.parallel import LARGE, MEDIUM, by_rows, entrywise, in_blocks
 from ..ops.products import Sparse
 from ..ops.short_axes import all_pairs, are_all_pairs
 from . import constants, versions
-from .finite import all_finite
+from .finite import all_finite, is_finite
 from .handle import TAKEN_AGAIN, Handle, View, is_array
 from .labels import LABELS, pass_on_labels
 from .positions import key_of_view
@@ -126,6 +126,12 @@ class Eager(Interpreter):
 
     def is_within(self, node: Node, low: float, high: float) -> bool:
         return is_within(node.value, low, high)
+
+    def is_finite(self, node: Node) -> bool:
+        return is_finite(node.value)
+
+    def before_reading_values(self) -> None:
+        """What follows goes by the values that the nodes hold."""
 
     def assume_within(self, node: Node, low: float, high: float, or_zero: bool) -> None:
         """What follows is right only while each entry is between these sizes."""
@@ -267,9 +273,15 @@ class Eager(Interpreter):
         """The gradient that a walk starts from. If it is a tensor, the rules run on tensors."""
         return g
 
+    def is_pass_finite(self, loss: Handle, gradients: Iterable[Value]) -> bool:
+        return self.all_finite([loss, *gradients])
+
     def after_rule(self, op: Op, g: Value, part: Value) -> Value:
         """A last look at what a rule made of `g`, when it ran on tensors."""
         return part
+
+    def before_keeping_gradients(self) -> None:
+        """A gradient is about to be stored in a parameter."""
 
     # What a compiled function must do again at each call
 

@@ -168,6 +168,7 @@ class Tensor(ArrayLike):
             parameter.grad = None
             parameter.journal.begin(True)
         else:
+            current.get().before_keeping_gradients()
             set_gradient(parameter, self, value)
 
     def backward(self, grad: Value = None) -> None:
@@ -175,6 +176,7 @@ class Tensor(ArrayLike):
         interpreter = current.get()
         root = interpreter.node_of(self)
         seed = seed_for(root, grad)
+        interpreter.before_keeping_gradients()
         if running_inputs:
             refuse_to_cut(root, "backward()", "use mg.gradients(loss, parameters), whose results stay connected")
         first = interpreter.seed(seed)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.op import Op, Shape, Value
 from ..graph.expression import Step
-from ..ops import arithmetic, discrete, indexing, joining, linalg, products, shapes, signals, special
+from ..ops import arithmetic, discrete, gamma, indexing, joining, linalg, products, shapes, signals, special
 from ..ops.base import shape_of
 from ..ops.indexing import ARRAY, Key
 from ..ops.selection import absolute
@@ -46,7 +46,7 @@ _CALLS = {
     linalg.thin_svd.results[2]: "svd({0}).Vh",
     indexing.writable_diagonal: "diagonal({0})",
     signals.overlap_added: "sum_of_windows({0})",
-    special.polygamma: "polygamma({1}, {0})",
+    gamma.polygamma: "polygamma({1}, {0})",
 }
 _FUNCTIONS = {absolute: "abs", special.ndtr: "Φ", special.density: "φ"}
 MEANINGS = {

@@ -14,6 +14,7 @@ from ..eager.snapshots import protect
 from ..eager.tensor import Tensor, wrap
 from ..ops.copies import detach
 from ..ops.indexing import overwrite, split_key
+from ..ops.selection import gate
 
 
 class Tracer(Eager):
@@ -69,11 +70,21 @@ class Tracer(Eager):
     def seed(self, g: Value) -> Value:
         return g if isinstance(g, Handle) else wrap(leaf(g))
 
+    def after_rule(self, op: Op, g: Value, part: Value) -> Value:
+        """An entry that was not selected stays at 0 through the elementwise rules, even where they give NaN."""
+        if op.kind != "elementwise" or part is g or not isinstance(g, Handle) or self.node_of(g).op is not gate:
+            return part
+        mask = self.node_of(g).operands[1]
+        return gate(part, wrap(mask) if isinstance(mask, Node) else mask)
+
 
 class LiteralTracer(Tracer):
     """For showing a rule, as it is written."""
 
     is_stable = False
+
+    def after_rule(self, op: Op, g: Value, part: Value) -> Value:
+        return part
 
 
 def trace_rule(node: Node, step: Node, i: int, g: Node) -> Node:

@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from ..core.op import Value
 from ..eager import functions
 from ..eager.interpreter import current
 from ..eager.tensor import parameter
-from ..ops.base import as_array
+from ..ops.base import as_array, as_real
 from ..ops.selection import gate
+from ..ops.special import ndtr
 from .losses import checked_labels
 from .module import Module
 from .seeds import Seed, generator
@@ -60,22 +62,33 @@ class Dropout(Module):
         return gate(x, kept) * (1 / (1 - self.p) if self.p < 1 else 0)
 
 
-class LayerNorm(Module):
-    """Gives the last axes, of `normalized_shape`, mean 0 and variance 1, then a learned scale and shift."""
+class Flatten(Module):
+    """Makes one axis of those from `start_dim` to `end_dim`. By default each example becomes a vector."""
 
-    def __init__(self, normalized_shape: int | tuple[int, ...], eps: float = 1e-5, *, dtype: DTypeLike = float) -> None:
-        self.eps = eps
-        self.weight, self.bias = (
-            parameter(np.ones(normalized_shape, dtype)),
-            parameter(np.zeros(normalized_shape, dtype)),
-        )
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = start_dim, end_dim
 
     def forward(self, x: Value) -> Any:
-        x, axes = as_array(x), tuple(range(-self.weight.ndim, 0))
-        if x.shape[-len(axes) :] != self.weight.shape:
-            raise ValueError(f"LayerNorm expects a shape that ends in {self.weight.shape}, not {x.shape}")
-        centred = x - x.mean(axes, keepdims=True)
-        return centred / np.sqrt((centred**2).mean(axes, keepdims=True) + self.eps) * self.weight + self.bias
+        x = as_array(x)
+        start, end = (normalize_axis_index(axis, x.ndim) for axis in (self.start_dim, self.end_dim))
+        if start > end:
+            raise ValueError(f"Flatten cannot go from axis {start} back to axis {end}")
+        return x.reshape(*x.shape[:start], math.prod(x.shape[start : end + 1]), *x.shape[end + 1 :])
+
+
+class GELU(Module):
+    """x Φ(x), where Φ is the normal CDF. That needs SciPy, and `approximate="tanh"` does not."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        if approximate not in ("none", "tanh"):
+            raise ValueError(f"approximate is 'none' or 'tanh', not {approximate!r}")
+        self.approximate = approximate
+
+    def forward(self, x: Value) -> Any:
+        x = as_real(x)
+        if self.approximate == "none":
+            return x * ndtr(x)
+        return x * functions.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))  # (1 + tanh u) / 2 is σ(2u).
 
 
 class ReLU(Module):

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -45,16 +45,24 @@ OF_SHAPES = """shape ndim size zeros_like ones_like empty_like result_type can_c
     diag_indices_from tril_indices_from triu_indices_from""".split()
 
 
-@cache
-def _op(function: Function, names: tuple[str, ...], words: tuple[tuple[int, str], ...]) -> Op:
+class OfValues(Op):
     """Ops take data by position only, so the names of keywords and any words (side="left") are built in."""
 
-    def forward(*given: Value) -> Value:
-        args = [dict(words).get(i, arg) for i, arg in enumerate(given)]
-        first = len(args) - len(names)
-        return function(*args[:first], **dict(zip(names, args[first:])))
+    def __init__(self, function: Function, names: tuple[str, ...], words: tuple[tuple[int, str], ...]) -> None:
+        super().__init__(function.__name__, self._forward)
+        self.function, self.names, self.words = function, names, dict(words)
 
-    return Op(function.__name__, forward)
+    def arguments(self, given: Sequence[Value]) -> tuple[list[Value], dict[str, Value]]:
+        args = [self.words.get(i, arg) for i, arg in enumerate(given)]
+        first = len(args) - len(self.names)
+        return args[:first], dict(zip(self.names, args[first:]))
+
+    def _forward(self, *given: Value) -> Value:
+        args, keywords = self.arguments(given)
+        return self.function(*args, **keywords)
+
+
+_op = cache(OfValues)
 
 
 def of_values(function: Function) -> Function:

@@ -235,8 +235,10 @@ def _diagonal_rule(g: Value, out: Value, x: Value, offset: int = 0) -> Value:
 
 
 # The diagonal of the last two axes. NumPy gives it as a read-only view, except from `einsum`.
-diagonal_of = define("diagonal", lambda x, offset: x.diagonal(offset, -2, -1), _diagonal_rule, views=True)
-writable_diagonal = define("diag", lambda x: np.einsum("...ii->...i", x), _diagonal_rule, views=True)
+diagonal_of = define(
+    "diagonal", lambda x, offset: x.diagonal(offset, -2, -1), _diagonal_rule, views=True, takes_stacks=True
+)
+writable_diagonal = define("diag", lambda x: np.einsum("...ii->...i", x), _diagonal_rule, views=True, takes_stacks=True)
 
 
 @implements(np.diagonal)

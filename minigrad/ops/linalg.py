@@ -4,7 +4,7 @@ import math
 import weakref
 from collections import namedtuple
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -26,6 +26,9 @@ SVDResult = namedtuple("SVDResult", "U S Vh")
 _BY_MINORS = 6  # Up to this size cofactors are differentiated by minors, which works on a singular matrix too.
 
 
+_on_matrices = partial(define, takes_stacks=True)
+
+
 def _eye(a: Value) -> Value:
     return np.eye(a.shape[-1], dtype=a.dtype)
 
@@ -34,7 +37,7 @@ def _scale(g: Value) -> Value:
     return g[..., None, None]
 
 
-inv = NUMPY[np.linalg.inv] = define(
+inv = NUMPY[np.linalg.inv] = _on_matrices(
     "inv", invert_quickly, lambda g, out, a: -out.mT @ g @ out.mT, expansion=inverse_expansion
 )
 _solutions: dict[int, tuple[Value, Value]] = {}  # By the id of a gradient that is alive.
@@ -52,7 +55,7 @@ def _pulled_back(g: Value, a: Value) -> Value:
     return result
 
 
-solved: Op = define(
+solved: Op = _on_matrices(
     "solve",
     solve_quickly,
     lambda g, out, a, b: -_pulled_back(g, a) @ out.mT,
@@ -89,15 +92,15 @@ def _cofactor_rule(g: Value, out: Value, a: Value) -> Value:
     return scatter(_scale(g * signs) * cofactors(gather(a, *minors)), a.shape, *minors)
 
 
-cofactors: Op = define("cofactors", _cofactors, _cofactor_rule)
-det = NUMPY[np.linalg.det] = define("det", np.linalg.det, lambda g, out, a: _scale(g) * cofactors(a))
-logabsdet = define(
+cofactors: Op = _on_matrices("cofactors", _cofactors, _cofactor_rule)
+det = NUMPY[np.linalg.det] = _on_matrices("det", np.linalg.det, lambda g, out, a: _scale(g) * cofactors(a))
+logabsdet = _on_matrices(
     "logabsdet",
     lambda a: np.linalg.slogdet(a)[1],
     lambda g, out, a: _scale(g) * inv(a).mT,
     expansion=log_size_expansion,
 )
-det_sign = define("det_sign", lambda a: np.linalg.slogdet(a)[0], expansion=sign_expansion)
+det_sign = _on_matrices("det_sign", lambda a: np.linalg.slogdet(a)[0], expansion=sign_expansion)
 size_and_sign = Joint(lambda a: np.linalg.slogdet(a)[::-1], logabsdet, det_sign)
 
 
@@ -113,7 +116,7 @@ def _tall_pinv_rule(g: Value, out: Value, a: Value, cutoff: Value) -> Value:
     return -out.mT @ (g @ out.mT) + (left - left @ (out @ a)) + (right - a @ (out @ right))
 
 
-pseudoinverse = define("pinv", lambda a, cutoff: np.linalg.pinv(a, cutoff), _tall_pinv_rule)
+pseudoinverse = _on_matrices("pinv", lambda a, cutoff: np.linalg.pinv(a, cutoff), _tall_pinv_rule)
 
 
 def _kept(a: Value, cutoff: Value) -> tuple[Value, Value, Value]:
@@ -136,7 +139,7 @@ def _truncation_rule(g: Value, out: Value, a: Value, cutoff: Value) -> Value:
 
 
 # A tall matrix without its smallest singular values. The rule of `pinv` takes those that it cuts to be 0.
-truncated = define("truncated", _truncated, _truncation_rule)
+truncated = _on_matrices("truncated", _truncated, _truncation_rule)
 
 
 @implements(np.linalg.pinv)
@@ -211,11 +214,11 @@ def _eigenvector_rule(g: Value, results: Value, a: Value) -> Value:
     return _from_lower_triangle(vectors @ _over_gaps(vectors.mT @ g, values, np.any(g != 0, axis=-2)) @ vectors.mT)
 
 
-lower_root = define("cholesky", np.linalg.cholesky, _cholesky_rule, expansion=cholesky_expansion)
+lower_root = _on_matrices("cholesky", np.linalg.cholesky, _cholesky_rule, expansion=cholesky_expansion)
 eigensystem = Joint(
     np.linalg.eigh,
-    define("eigenvalues", lambda a: np.linalg.eigh(a)[0], _eigenvalue_rule),
-    define("eigenvectors", lambda a: np.linalg.eigh(a)[1], _eigenvector_rule),
+    _on_matrices("eigenvalues", lambda a: np.linalg.eigh(a)[0], _eigenvalue_rule),
+    _on_matrices("eigenvectors", lambda a: np.linalg.eigh(a)[1], _eigenvector_rule),
 )
 NUMPY[np.linalg.cholesky] = lambda a, upper=False: lower_root(a.mT).mT if upper else lower_root(a)
 
@@ -227,8 +230,8 @@ def _upper(rule: Function) -> Function:
 # Not `eigensystem` of the transpose, whose vectors may have other signs.
 upper_eigensystem = Joint(
     lambda a: np.linalg.eigh(a, "U"),
-    define("upper_eigenvalues", lambda a: np.linalg.eigh(a, "U")[0], _upper(_eigenvalue_rule)),
-    define("upper_eigenvectors", lambda a: np.linalg.eigh(a, "U")[1], _upper(_eigenvector_rule)),
+    _on_matrices("upper_eigenvalues", lambda a: np.linalg.eigh(a, "U")[0], _upper(_eigenvalue_rule)),
+    _on_matrices("upper_eigenvectors", lambda a: np.linalg.eigh(a, "U")[1], _upper(_eigenvector_rule)),
 )
 
 
@@ -288,13 +291,13 @@ def _completed(basis: Value) -> Value:
 
 thin_svd = Joint(
     _thin_svd,
-    define("left_singular_vectors", lambda a: _thin_svd(a).U, _left_vector_rule),
-    define("singular_values", lambda a: _thin_svd(a).S, _singular_value_rule),
-    define("right_singular_vectors", lambda a: _thin_svd(a).Vh, _right_vector_rule),
+    _on_matrices("left_singular_vectors", lambda a: _thin_svd(a).U, _left_vector_rule),
+    _on_matrices("singular_values", lambda a: _thin_svd(a).S, _singular_value_rule),
+    _on_matrices("right_singular_vectors", lambda a: _thin_svd(a).Vh, _right_vector_rule),
 )
-singular_values = define("svdvals", np.linalg.svdvals, lambda g, out, a: _singular_value_rule(g, thin_svd(a), a))
+singular_values = _on_matrices("svdvals", np.linalg.svdvals, lambda g, out, a: _singular_value_rule(g, thin_svd(a), a))
 # The columns that complete an orthonormal basis. They have no derivative, so using them in a loss raises.
-completion = define("completion", _completed, lambda g, out, basis: basis * unused(g))
+completion = _on_matrices("completion", _completed, lambda g, out, basis: basis * unused(g))
 unused: Op = define("unused", _require_zero, lambda g, out, x: np.zeros_like(x) * g)
 NUMPY[np.linalg.svdvals] = singular_values
 

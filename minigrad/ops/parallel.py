@@ -16,7 +16,7 @@ MEDIUM = 1 << 16  # The same, for an exponential or its like.
 _WORTH_THREADS = 400e-6  # Seconds of work, from which they save a fifth.
 SHORT_DOT = 8192  # For a longer dot product BLAS starts its threads, which then spin on the cores that ours need.
 _BLOCK = 1 << 15
-# Threads gain under a fifth on these.
+# Threads gain under a fifth on these, unless broadcasting makes their inner loops short.
 _BOUND_BY_MEMORY: tuple[Function, ...] = (np.add, np.subtract, np.multiply, np.negative, np.square)
 
 
@@ -96,9 +96,9 @@ def in_blocks(function: Function, *args: Value) -> Value:
         return function(*args)
     out = recycled(shape, sample.dtype)
     direct = isinstance(function, np.ufunc)
-    if function in _BOUND_BY_MEMORY:
+    if function in _BOUND_BY_MEMORY and all(np.size(arg) in (1, out.size) or np.shape(arg)[-1] > 128 for arg in args):
         return function(*args, out=out)
-    step = block_rows(shape, (8 if direct else 2) * _BLOCK)
+    step = block_rows(shape, min((8 if direct else 2) * _BLOCK, -(-out.size // (2 * CORES))))
 
     def fill(i: int) -> None:
         rows = slice(i * step, (i + 1) * step)

@@ -14,8 +14,7 @@ from .short_axes import kept_shape
 _PICKING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")  # These do not interpolate.
 
 
-@of_values
-def quantile_positions(counts: Value, q: Value, method: str) -> Array:
+def positions_of_quantiles(counts: Value, q: Value, method: str) -> Array:
     """Where each quantile lies among that many sorted entries. NumPy tells, from the quantiles of 0, 1, 2, ..."""
     lengths, which = np.unique(counts, return_inverse=True)
     table = [np.quantile(np.arange(max(n, 1.0)), q, method=method) for n in lengths]  # type: ignore[call-overload]
@@ -46,7 +45,7 @@ def _quantile(
     ranked = _ranked(a, axes)
     rest = ranked.shape[:-1]
     counts = np.sum(~np.isnan(ranked), -1) if skips_nan else np.full(rest, ranked.shape[-1])
-    positions = quantile_positions(counts, detach(q), method)
+    positions = of_values(positions_of_quantiles)(counts, detach(q), method)
     low = np.floor(positions)
     if getattr(q, "requires_grad", False):
         if method != "linear":

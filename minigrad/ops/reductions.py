@@ -99,9 +99,14 @@ euclidean_norm = define(
     kind="reduction",
     expansion=lambda x, axis, keepdims: sqrt(summed(square(x), axis, keepdims)),
 )
-running_sum: Op = define("cumsum", lambda x: x.cumsum(-1), lambda g, out, x: running_sum(g[..., ::-1])[..., ::-1])
+running_sum: Op = define(
+    "cumsum", lambda x: x.cumsum(-1), lambda g, out, x: running_sum(g[..., ::-1])[..., ::-1], takes_stacks=True
+)
 running_product = define(
-    "cumprod", lambda x: x.cumprod(-1), lambda g, out, x: carried_back(g, x[..., 1:]) * _product_before(x)
+    "cumprod",
+    lambda x: x.cumprod(-1),
+    lambda g, out, x: carried_back(g, x[..., 1:]) * _product_before(x),
+    takes_stacks=True,
 )
 
 

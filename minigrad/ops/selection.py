@@ -37,6 +37,16 @@ def _share(g: Value, out: Value, mine: Value, other: Value) -> Value:
 _SHARED = (lambda g, out, x, y: _share(g, out, x, y), lambda g, out, x, y: _share(g, out, y, x))
 maximum = ufunc(np.maximum, *_SHARED, scalar=lambda x, y: ((x > y) | (x != x)).select(x, y))
 minimum = ufunc(np.minimum, *_SHARED, scalar=lambda x, y: ((x < y) | (x != x)).select(x, y))
+# The maximum that pooling takes. At a tie the first gets all of the gradient.
+first_largest = define(
+    "first_largest",
+    np.maximum,
+    lambda g, out, x, y: gate(g, x >= y),
+    lambda g, out, x, y: gate(g, x < y),
+    kind="elementwise",
+    expansion=maximum,
+    symbol="max",
+)
 fmax, fmin = ufunc(np.fmax, *_SHARED), ufunc(np.fmin, *_SHARED)
 
 absolute = NUMPY[np.fabs] = ufunc(np.absolute, lambda g, out, x: g * np.sign(x), scalar=abs, symbol="abs")

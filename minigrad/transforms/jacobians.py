@@ -12,20 +12,27 @@ from ..eager.finite import all_finite
 from ..eager.interpreter import current, node_of
 from ..eager.tensor import Tensor
 from ..eager.versions import dtype_of
-from .batching import for_unit_seeds
 from .calls import Argnums, Call, Transformed
 from .derivatives import Pushforward, grad
+from .mapping import vmap
 from .trees import Tree
+from .unit_seeds import MOST_ENTRIES, for_unit_seeds
 
 Blocks: TypeAlias = list[list[Value]]  # For each result, its Jacobian for each input.
 _FEW = 3  # Up to this many sweeps are quicker one by one.
 
 
-def _one_by_one(respond: Function, like: Node, shapes: list[Shape]) -> list[Value]:
-    """The results of a linear map for each unit vector, stacked along a new first axis."""
+def _for_each_unit(respond: Function, like: Node, shapes: list[Shape], together: int) -> list[Value]:
+    """The results of a linear map for each unit vector, stacked along a new first axis. So many go `together`."""
     size, dtype = prod(like.shape), np.result_type(dtype_of(like), 1.0)
-    rows = [respond(np.eye(1, size, i, dtype).reshape(like.shape)[()]) for i in range(size)]
-    return [np.stack(column) for column in zip(*rows)] or [np.zeros((0, *shape)) for shape in shapes]
+    if min(size, together) <= _FEW:
+        rows = [respond(np.eye(1, size, i, dtype).reshape(like.shape)[()]) for i in range(size)]
+        return [np.stack(column) for column in zip(*rows)] or [np.zeros((0, *shape)) for shape in shapes]
+    parts = [
+        vmap(respond)(np.eye(min(together, size - start), size, start, dtype).reshape(-1, *like.shape))
+        for start in range(0, size, together)
+    ]
+    return parts[0] if len(parts) == 1 else [np.concatenate(column) for column in zip(*parts)]
 
 
 class _Sweeps:
@@ -35,17 +42,19 @@ class _Sweeps:
         self.call, self.roots = call, roots
         graph = [node for node in call.graph(roots) if node.requires_grad]
         self.is_builtin = all(node.op.is_builtin for node in graph if node.parents)  # A user's rule may take no stack.
-        self.together = self.is_builtin and not call.is_nested and current.get().has_values
-        self.widest = max((prod(node.shape) for node in graph), default=0)
+        self.widest = max((prod(node.shape) for node in graph), default=1)
+        is_recorded = call.is_nested or not current.get().has_values
+        self.takes_short_cut = self.is_builtin and not is_recorded
+        self.together = MOST_ENTRIES // max(self.widest, 1) if self.is_builtin and is_recorded else 1
 
     def by_rows(self) -> Blocks | None:
-        """Reverse mode. Sweeps that are made together give None if they meet something that is not finite."""
+        """Reverse mode. The short cut gives None if it meets something that is not finite."""
         inputs, blocks = self.call.inputs, []
         for root in self.roots:
-            if self.together and prod(root.shape) > _FEW:
+            if self.takes_short_cut and prod(root.shape) > _FEW:
                 row = for_unit_seeds(root, inputs, self.widest)
             else:
-                row = _one_by_one(partial(self.call.pull, root), root, [node.shape for node in inputs])
+                row = _for_each_unit(partial(self.call.pull, root), root, [x.shape for x in inputs], self.together)
             if row is None:
                 return None
             blocks.append(row)
@@ -53,12 +62,12 @@ class _Sweeps:
 
     def by_columns(self) -> Blocks:
         """Forward mode."""
-        push, columns = Pushforward(self.call, self.roots), []
+        push, shapes, columns = Pushforward(self.call, self.roots), [root.shape for root in self.roots], []
         for i, node in enumerate(self.call.inputs):
             column, pulled = None, push.pulled[i]
-            if self.together and prod(node.shape) > _FEW and isinstance(pulled, Tensor):
+            if self.takes_short_cut and prod(node.shape) > _FEW and isinstance(pulled, Tensor):
                 column = for_unit_seeds(node_of(pulled), push.probes, self.widest)
-            columns.append(column or _one_by_one(partial(push.along, i), node, [root.shape for root in self.roots]))
+            columns.append(column or _for_each_unit(partial(push.along, i), node, shapes, self.together))
         return [[_first_axis_last(column[i]) for column in columns] for i in range(len(self.roots))]
 
     def are_finite_where_selected(self) -> bool:
@@ -77,7 +86,7 @@ def _blocks(sweeps: _Sweeps, in_size: int, out_size: int) -> Blocks:
         return blocks
     if in_size <= 16 * out_size and sweeps.are_finite_where_selected():
         return sweeps.by_columns()  # Its recorded pass leaves out the entries that were not selected.
-    sweeps.together = False
+    sweeps.takes_short_cut = False
     return _blocks(sweeps, in_size, out_size)
 
 

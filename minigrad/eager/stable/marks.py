@@ -12,7 +12,6 @@ from ...ops.arithmetic import add, divide, multiply, negative, power, square, su
 from ...ops.copies import astype
 from ...ops.logarithms import COMPLEMENTS, MOVES
 from ...ops.selection import choose
-from ..finite import is_finite
 from ..notes import Note
 from ..routes import computed
 from .forms import Host
@@ -96,6 +95,6 @@ def marks_for(host: Host, node: Node, inherited: Container[object]) -> dict[obje
         marks[EXTREME] = True
     if (may_cancel or is_carried and CANCELLED in inherited) and host.may_leave(node, limits.cancelled, math.inf):
         marks[CANCELLED] = True
-    if (op in LOGARITHMS or LOG_OF_ZERO in inherited and op in _LINEAR) and not is_finite(node.value):
+    if (op in LOGARITHMS or LOG_OF_ZERO in inherited and op in _LINEAR) and not host.is_finite(node):
         marks[LOG_OF_ZERO] = True
     return ONLY_WATCHED if marks == ONLY_WATCHED else marks

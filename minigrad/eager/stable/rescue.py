@@ -169,6 +169,8 @@ def rescued(host: Host, op: Op, operands: Sequence[Value], marks: Container[obje
         inner, magnified = log, [total]
     limits = _limits(host, inner, magnified, marks)
     is_safe = all(host.is_within(x, low, high) for x, low, high, _ in limits)
+    if not is_safe:
+        host.before_reading_values()
     if is_safe or not _gains(host, magnified if inner in _LOG_OF_BASE else magnified[op.takes_logs]):
         _assume(host, limits)
         return None

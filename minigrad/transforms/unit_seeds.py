@@ -1,4 +1,7 @@
-"""One backward pass for many seeds at once, stacked along a new first axis."""
+"""A short cut past `vmap` for a Jacobian that nothing will differentiate or compile. It takes half the time.
+
+The rules run straight on stacks of gradients, so the backward pass is not recorded first.
+"""
 
 import math
 from collections.abc import Collection
@@ -13,11 +16,11 @@ from ..core.tensor import Operators
 from ..eager.finite import all_finite
 from ..eager.rules import Rules
 from ..eager.versions import dtype_of
-from ..graph.axes import batched
+from ..graph.stacks import on_stacks
 from ..ops import discrete, indexing, products, shapes
 from ..ops.reductions import unbroadcast
 
-_ENTRIES = 1 << 19  # The most that one stack of gradients may hold.
+MOST_ENTRIES = 1 << 19  # The most that one stack of gradients may hold.
 
 
 class Stack(Operators):
@@ -32,7 +35,7 @@ class Stack(Operators):
 
     def _apply(self, op: Op, *operands: Value) -> "Stack":
         stacked = [type(x) is Stack for x in operands]
-        return Stack(batched(op, [x.layers if type(x) is Stack else x for x in operands], stacked))
+        return Stack(on_stacks(op, [x.layers if type(x) is Stack else x for x in operands], stacked))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Value) -> Value:
         return NUMPY[ufunc](*inputs)
@@ -87,7 +90,7 @@ def for_unit_seeds(root: Node, targets: list[Node], widest: int) -> list[Array] 
     if not root.requires_grad or not targets:
         return stacks
     rules = Rules(root, set(targets), oldest=min(target.serial for target in targets))
-    rows = max(_ENTRIES // max(widest, 1), 1)
+    rows = max(MOST_ENTRIES // max(widest, 1), 1)
     for start in range(0, size, rows):
         units = np.eye(min(rows, size - start), size, start, dtype_of(root)).reshape(-1, *root.shape)
         found = walk(root, units, partial(_on_stacks, rules), rules.wanted, rules.via)

@@ -1,0 +1,34 @@
+"""NumPy, except that new arrays of floats are tensors, and that lists of tensors go wherever arrays do."""
+
+from typing import Any
+
+import numpy
+
+from ..eager.creation import (  # noqa: F401
+    array,
+    asarray,
+    c_,
+    empty,
+    empty_like,
+    eye,
+    full,
+    full_like,
+    identity,
+    ones,
+    ones_like,
+    r_,
+    zeros,
+    zeros_like,
+)
+from ..eager.functions import taking_lists
+from . import linalg  # noqa: F401
+
+asanyarray = asarray
+__all__ = numpy.__all__
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("__") and name != "__version__":
+        raise AttributeError(name)
+    found = globals()[name] = taking_lists(getattr(numpy, name))
+    return found

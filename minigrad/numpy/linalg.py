@@ -1,0 +1,16 @@
+"""`numpy.linalg`, with lists of tensors wherever it takes arrays."""
+
+from typing import Any
+
+import numpy
+
+from ..eager.functions import taking_lists
+
+__all__ = numpy.linalg.__all__
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    found = globals()[name] = taking_lists(getattr(numpy.linalg, name))
+    return found

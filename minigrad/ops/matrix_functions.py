@@ -1,0 +1,54 @@
+"""The exponential and the root of a matrix, and Sylvester's equation. SciPy computes them."""
+
+from importlib import import_module
+
+import numpy as np
+
+from ..core.op import Function, Op, Value, define
+from .base import NO_COMPLEX
+from .copies import detach
+
+
+def _for_each_matrix(name: str) -> Function:
+    """SciPy's function on stacks of matrices. Where an entry is not finite, the result is NaN."""
+
+    def forward(*args: Value) -> Value:
+        function, leading = (
+            getattr(import_module("scipy.linalg"), name),
+            np.broadcast_shapes(*[x.shape[:-2] for x in args]),
+        )
+        stacks = [np.broadcast_to(x, leading + x.shape[-2:]) for x in args]
+        out = np.full(stacks[-1].shape, np.nan, np.result_type(*args, 1.0))
+        for index in np.ndindex(leading):
+            matrices = [stack[index] for stack in stacks]
+            if all(np.isfinite(matrix).all() for matrix in matrices):
+                result = np.real_if_close(function(*matrices))
+                if np.iscomplexobj(result):
+                    raise TypeError(f"{name} of this matrix is not real, and {NO_COMPLEX}")
+                out[index] = result
+        return out
+
+    return forward
+
+
+def _exponential_rule(g: Value, out: Value, a: Value) -> Value:
+    """It is the top right block of expm([[aᵀ, g], [0, aᵀ]]). A g of size 1 costs that no digits."""
+    n = a.shape[-1]
+    size = np.max(np.abs(detach(g)), (-2, -1), keepdims=True) + np.finfo(g.dtype).tiny
+    blocks = [np.concatenate(row, -1) for row in ([a.mT, g / size], [np.zeros(a.shape, g.dtype), a.mT])]
+    return exponential(np.concatenate(blocks, -2))[..., :n, n:] * size
+
+
+exponential: Op = define("expm", _for_each_matrix("expm"), _exponential_rule, takes_stacks=True)
+# The x for which a x + x b = q.
+sylvester: Op = define(
+    "solve_sylvester",
+    _for_each_matrix("solve_sylvester"),
+    lambda g, out, a, b, q: -sylvester(a.mT, b.mT, g) @ out.mT,
+    lambda g, out, a, b, q: -(out.mT @ sylvester(a.mT, b.mT, g)),
+    lambda g, out, a, b, q: sylvester(a.mT, b.mT, g),
+    takes_stacks=True,
+)
+square_root = define(
+    "sqrtm", _for_each_matrix("sqrtm"), lambda g, out, a: sylvester(out.mT, out.mT, g), takes_stacks=True
+)

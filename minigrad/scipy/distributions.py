@@ -1,0 +1,205 @@
+"""What all distributions share: `loc` and `scale`, the support, and frozen forms. `stats.py` has their formulas."""
+
+import math
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from ..core.op import Function, Value
+from ..eager.tensor import Tensor
+from ..ops.base import as_real, scalar_if_0d
+from .twins import has_tensor
+
+
+class _Standard(NamedTuple):
+    z: Value
+    shapes: list[Value]
+    scale: Value
+    is_valid: Value
+    low: Value
+    high: Value
+
+
+def _where(condition: Value, x: Value, otherwise: float) -> Value:
+    """`np.where`, which costs nothing where the condition is known to hold everywhere."""
+    if not isinstance(condition, Tensor) and np.all(condition) and np.shape(condition) in ((), np.shape(x)):
+        return x
+    return scalar_if_0d(np.where(condition, x, otherwise))
+
+
+def are_positive(*shapes: Value) -> Value:
+    return reduce(np.logical_and, [shape > 0 for shape in shapes]) if shapes else True
+
+
+def or_scipys(method: Function) -> Function:
+    def call(self: "Distribution", *args: Value, **keywords: Value) -> Value:
+        if has_tensor(args, keywords):
+            return method(self, *args, **keywords)
+        return getattr(getattr(stats, self.name), method.__name__)(*args, **keywords)
+
+    return call
+
+
+class Distribution:
+    """Any method that it lacks, such as `rvs`, is that of SciPy's distribution of the same name."""
+
+    name: str
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_") or attribute == "name":
+            raise AttributeError(attribute)
+        return getattr(getattr(stats, self.name), attribute)
+
+    def __call__(self, *args: Value, **keywords: Value) -> "Frozen":
+        return Frozen(self, args, keywords)
+
+
+class Frozen:
+    """A distribution with its parameters."""
+
+    def __init__(self, distribution: Distribution, args: tuple[Value, ...], kwds: dict[str, Value]) -> None:
+        self.distribution, self.args, self.kwds = distribution, args, kwds
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_") or attribute == "distribution":
+            raise AttributeError(attribute)
+        if not hasattr(type(self.distribution), attribute):
+            return getattr(getattr(stats, self.distribution.name)(*self.args, **self.kwds), attribute)
+        method = getattr(self.distribution, attribute)
+        return lambda x: method(x, *self.args, **self.kwds)
+
+
+class Univariate(Distribution):
+    """Its formulas are functions of the standardised value and the `shapes`, and need only hold within the `support`.
+
+    Without `sf` it is symmetric. `logcdf` and `logsf` are given where the tails go further than `cdf` and `sf` do.
+    """
+
+    _variable = "x"
+    _settings: tuple[str, ...] = ("loc", "scale")
+    _inside = 0.5  # A point in every support.
+
+    def __init__(
+        self,
+        name: str,
+        shapes: str,
+        log_density: Function,
+        support: tuple[float, float] | Function = (-math.inf, math.inf),
+        are_valid: Function = are_positive,
+        **tails: Function,
+    ) -> None:
+        self.name, self.shape_names, self.log_density = name, shapes.split(), log_density
+        self.limits, self.are_valid, self.tails = support, are_valid, tails
+        if "sf" not in tails:
+            tails |= {name.replace("cdf", "sf"): partial(_mirrored, tail) for name, tail in tails.items()}
+
+    def _standardised(self, args: tuple[Value, ...], keywords: dict[str, Value]) -> _Standard:
+        names = [self._variable, *self.shape_names, *self._settings]
+        given = dict(zip(names, args)) | keywords
+        if len(given) < len(args) + len(keywords) or not {*names[: -len(self._settings)]} <= given.keys() <= {*names}:
+            raise TypeError(f"the methods of {self.name} take {', '.join(names)}, each once")
+        values = {name: scalar_if_0d(as_real(x)) for name, x in given.items()}
+        z, scale, shapes = values[names[0]], values.get("scale"), [values[name] for name in self.shape_names]
+        is_valid = self.are_valid(*shapes)
+        if "loc" in values:
+            z = z - values["loc"]
+        if scale is not None:
+            z, is_valid = z / scale, np.logical_and(is_valid, scale > 0)
+        low, high = self.limits(*shapes) if callable(self.limits) else self.limits
+        return _Standard(z, shapes, scale, is_valid, low, high)
+
+    def _log_density(self, *args: Value, **keywords: Value) -> Value:
+        z, shapes, scale, is_valid, low, high = self._standardised(args, keywords)
+        is_inside = self._is_in_support(z, low, high)
+        out = self.log_density(_where(is_inside, z, self._inside), *shapes)
+        if scale is not None:
+            out = out - np.log(scale)
+        return _where(is_valid, _where(is_inside, out, -math.inf), math.nan)
+
+    def _is_in_support(self, z: Value, low: Value, high: Value) -> Value:
+        """A NaN counts as inside, and so stays one."""
+        is_unbounded = type(low) is float and low == -math.inf
+        return True if is_unbounded else ~((z < low) | (z > high))
+
+    def _tail(self, name: str, args: tuple[Value, ...], keywords: dict[str, Value]) -> Value:
+        z, shapes, _, is_valid, low, high = self._standardised(args, keywords)
+        z, is_below, is_above = self._ends(z, low, high)
+        z = _where(~(is_below | is_above), z, self._inside)
+        if name in self.tails:
+            out = self.tails[name](z, *shapes)
+        else:  # Near 1, the other tail has more digits.
+            own, other = (
+                self.tails[tail](z, *shapes) for tail in (("cdf", "sf") if name == "logcdf" else ("sf", "cdf"))
+            )
+            is_small = own < 0.5
+            out = np.where(is_small, np.log(np.where(is_small, own, 1)), np.log1p(-np.where(is_small, 0, other)))[()]
+        ends = (-math.inf, 0.0) if name.startswith("log") else (0.0, 1.0)
+        below, above = ends if name.endswith("cdf") else ends[::-1]
+        return _where(is_valid, _where(~is_above, _where(~is_below, out, below), above), math.nan)
+
+    def _ends(self, z: Value, low: Value, high: Value) -> tuple[Value, Value, Value]:
+        """The value, where none of the distribution is up to it, and where all of it is."""
+        return z, z <= low, z >= high
+
+    @or_scipys
+    def cdf(self, *args: Value, **keywords: Value) -> Value:
+        return self._tail("cdf", args, keywords)
+
+    @or_scipys
+    def logcdf(self, *args: Value, **keywords: Value) -> Value:
+        return self._tail("logcdf", args, keywords)
+
+    @or_scipys
+    def sf(self, *args: Value, **keywords: Value) -> Value:
+        return self._tail("sf", args, keywords)
+
+    @or_scipys
+    def logsf(self, *args: Value, **keywords: Value) -> Value:
+        return self._tail("logsf", args, keywords)
+
+
+def _mirrored(tail: Function, z: Value, *shapes: Value) -> Value:
+    return tail(-z, *shapes)
+
+
+class Continuous(Univariate):
+    @or_scipys
+    def logpdf(self, *args: Value, **keywords: Value) -> Value:
+        return self._log_density(*args, **keywords)
+
+    @or_scipys
+    def pdf(self, *args: Value, **keywords: Value) -> Value:
+        return np.exp(self._log_density(*args, **keywords))
+
+
+class Discrete(Univariate):
+    _variable, _settings, _inside = "k", ("loc",), 0.0
+
+    def _is_in_support(self, z: Value, low: Value, high: Value) -> Value:
+        return ~((z < low) | (z > high) | (z > np.floor(z)))
+
+    def _ends(self, z: Value, low: Value, high: Value) -> tuple[Value, Value, Value]:
+        return np.floor(z), z < low, z >= high
+
+    @or_scipys
+    def logpmf(self, *args: Value, **keywords: Value) -> Value:
+        return self._log_density(*args, **keywords)
+
+    @or_scipys
+    def pmf(self, *args: Value, **keywords: Value) -> Value:
+        return np.exp(self._log_density(*args, **keywords))
+
+
+class Multivariate(Distribution):
+    def __init__(self, name: str, log_density: Function) -> None:
+        self.name, self.log_density = name, log_density
+
+    @or_scipys
+    def logpdf(self, *args: Value, **keywords: Value) -> Value:
+        return self.log_density(*args, **keywords)
+
+    @or_scipys
+    def pdf(self, *args: Value, **keywords: Value) -> Value:
+        return np.exp(self.log_density(*args, **keywords))
