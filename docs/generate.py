@@ -70,7 +70,7 @@ def _entry(name, thing):
     text = " ".join(inspect.getdoc(thing).split())
     try:
         parameters = inspect.signature(thing).parameters.values()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return f"`{name}`: {text}"
     bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name != "self"])
     return f"`{name}{bare}`: {text}".replace("<class 'float'>", "float")

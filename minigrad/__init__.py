@@ -1,7 +1,6 @@
 """Automatic differentiation that shows its work."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as _np
 
@@ -55,14 +54,14 @@ from .eager.primitive import primitive
 from .eager.tensor import Tensor, parameter, tensor
 from .transforms import grad, gradients, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
 
-if TYPE_CHECKING:
-    from . import nn, optim
-    from .compiler import jit
-    from .explain.check import Report, gradcheck
-    from .explain.formula import Formula, formula
-    from .explain.picture import Drawing, draw
-    from .nn import one_hot
-    from .training import History, batches, fit, load, save
+# These load on first use, which keeps `import minigrad` quick.
+lazy from . import nn, numpy, optim, scipy  # noqa: F401
+lazy from .compiler import jit
+lazy from .explain.check import Report, gradcheck
+lazy from .explain.formula import Formula, formula
+lazy from .explain.picture import Drawing, draw
+lazy from .nn import one_hot
+lazy from .training import History, batches, fit, load, save
 
 __version__ = "0.2.0"
 __all__ = [
@@ -76,28 +75,12 @@ __all__ = [
     "array", "asarray", "empty", "eye", "full", "ones", "zeros",
 ]  # fmt: skip
 
-# These load on first use, which keeps `import minigrad` quick.
-_HOMES = {
-    "compiler": ("jit",),
-    "explain.picture": ("draw", "Drawing"),
-    "explain.formula": ("formula", "Formula"),
-    "explain.check": ("gradcheck", "Report"),
-    "nn": ("one_hot",),
-    "training": ("batches", "fit", "History", "load", "save"),
-}
-
 
 def __getattr__(name: str) -> Any:
-    home = next((home for home, names in _HOMES.items() if name in names), None)
-    if home is not None:
-        found = getattr(import_module(f"{__name__}.{home}"), name)
-    elif name in ("nn", "optim", "numpy", "scipy"):
-        found = import_module(f"{__name__}.{name}")
-    elif callable(function := vars(_np).get(name)) and function in _NUMPY:
-        found = from_numpy(function)
-    else:
+    function = vars(_np).get(name)
+    if not callable(function) or function not in _NUMPY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = found
+    found = globals()[name] = from_numpy(function)
     return found
 
 

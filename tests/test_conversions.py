@@ -104,8 +104,8 @@ def test_gradients_inside_a_transform_stay_connected():
             "A = mg.tensor(np.zeros(2)); A[:] = t; A",
         ),
         ("A = np.zeros(2); A += t", "np.add", "a = a + t", "np.zeros(2) + t"),
-        ("stats.norm.logpdf(t)", "stats.norm.logpdf", "NumPy's functions", "-t**2 / 2"),
-        ("scipy.special.gamma(t)", "scipy.special.gamma has no", "mg.primitive", "np.exp(scipy.special.gammaln(t))"),
+        ("stats.norm.logpdf(t)", "scipy.stats.norm", "minigrad.scipy.stats.norm", "-t**2 / 2"),
+        ("scipy.special.expi(t)", "scipy.special.expi has no", "mg.primitive", "np.exp(t)"),
     ],
 )
 def test_the_error_names_the_attempt_and_a_way_out_that_works(attempt, named, advised, mended):

@@ -7,7 +7,7 @@ from helpers import assert_close, bce
 from matplotlib.mathtext import MathTextParser
 from programs import program
 from samples import SAMPLES
-from scipy import sparse, special
+from scipy import linalg, sparse, special
 
 import minigrad as mg
 from minigrad.explain.formula import request
@@ -30,6 +30,7 @@ def assert_only_public_functions(found):
         *dir(np),
         *dir(np.linalg),
         *dir(special),
+        *dir(linalg),
         *mg.__all__,
         "range",
         "item",

@@ -398,3 +398,22 @@ def test_a_class_that_is_called_through_an_instance_is_followed():
     assert compiled(2.0) == 2
     scale[0] = 3.0
     assert compiled(2.0) == 6
+
+
+def test_lazy_imports_sentinels_and_frozen_dicts_compile():
+    scope = {}
+    program = """
+lazy import numpy as np
+lazy from math import pi
+MISSING, SETTINGS = sentinel("MISSING"), frozendict(scale=2.0)
+
+def loss(p, weight=MISSING):
+    return np.sum(p["w"] ** 2) * p["b"] * SETTINGS["scale"] * (pi if weight is MISSING else weight)
+"""
+    exec(program, scope)
+    slope = mg.jit(mg.grad(scope["loss"]))
+    for scale, b in [(2.0, 1.0), (2.0, 3.0), (5.0, 3.0)]:
+        scope["SETTINGS"] = frozendict(scale=scale)
+        found = slope(frozendict(w=np.array([1.0, 2.0]), b=b))
+        assert type(found) is frozendict
+        assert_close(found["w"], np.array([2, 4]) * b * scale * math.pi)

@@ -99,7 +99,7 @@ def parts(result):
 def outcome(function, args, keywords, convert):
     try:
         return parts(function(*converted(args, convert), **{k: converted(v, convert) for k, v in keywords.items()}))
-    except (TypeError, ValueError, IndexError, RuntimeError, AttributeError, ZeroDivisionError):
+    except TypeError, ValueError, IndexError, RuntimeError, AttributeError, ZeroDivisionError:
         return None
 
 
@@ -174,7 +174,9 @@ def small_integers(sample, dtype, position):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, bool])
 @pytest.mark.parametrize(
-    "sample", [s for s in SAMPLES if not re.search(r"mg\.|written|insert|S", s.text)], ids=lambda s: s.text
+    "sample",
+    [s for s in SAMPLES if not re.search(r"mg\.|sl\.|written|insert|factorial|S", s.text)],
+    ids=lambda s: s.text,
 )
 def test_small_integer_types(sample, dtype):
     f = sample.function()
@@ -182,7 +184,7 @@ def test_small_integer_types(sample, dtype):
         arrays = small_integers(sample, dtype, position)
         try:
             expected = np.asarray(f(*arrays))
-        except (TypeError, ValueError, IndexError, OverflowError):
+        except TypeError, ValueError, IndexError, OverflowError:
             continue
         inputs = [mg.tensor(a) if i == position else mg.parameter(a) for i, a in enumerate(arrays)]
         out = mg.tensor(f(*inputs))

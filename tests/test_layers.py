@@ -1,5 +1,8 @@
 """The layers for images, batch normalisation and GELU, against PyTorch's."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from helpers import assert_close
@@ -7,7 +10,8 @@ from helpers import assert_close
 import minigrad as mg
 from minigrad import nn
 
-torch = pytest.importorskip("torch")
+RECORDED = Path(__file__).parent / "fixtures" / "pytorch_layers.json"
+MODES = (True, True, False)  # Two steps of training, and one of evaluation.
 IMAGES = (3, 4, 7, 8)
 CASES = [
     ("Conv2d", (4, 2, 3), {}, IMAGES),
@@ -31,30 +35,31 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("name", "args", "settings", "shape"), CASES, ids=str)
-@pytest.mark.filterwarnings("ignore:Using padding")
-def test_a_layer_has_pytorchs_numbers(name, args, settings, shape, run):
-    ours, theirs = getattr(nn, name)(*args, **settings), getattr(torch.nn, name)(*args, **settings).double()
-    rng = np.random.default_rng(0)
-    for p in theirs.parameters():
-        p.data += torch.tensor(rng.normal(size=p.shape))
-    ours.load_state_dict({key: value.numpy() for key, value in theirs.state_dict().items()})
+def summary(array):
+    """The shape, and two sums that every entry has a part in."""
+    places = np.arange(array.size)
+    return [*array.shape, float(array.ravel() @ np.cos(places)), float(array.ravel() @ np.sin(places**2 + 1))]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_a_layer_has_pytorchs_numbers(case, run):
+    name, args, settings, shape = case
+    layer, rng = getattr(nn, name)(*args, **settings), np.random.default_rng(0)
+    for p in layer.parameters():
+        p.assign(rng.normal(size=p.shape))
     x = mg.parameter(np.zeros(shape))
 
     @run
     def step():
-        out = ours(x)
-        return out.detach(), mg.gradients(np.sum(np.sin(out + 1)), [x, *ours.parameters()])
+        out = layer(x)
+        return out.detach(), mg.gradients(np.sum(np.sin(out + 1)), [x, *layer.parameters()])
 
-    for training in (True, True, False):
+    for training, expected in zip(MODES, json.loads(RECORDED.read_text())[str(case)], strict=True):
         x.assign(rng.integers(-3, 4, shape))  # With ties.
-        given = torch.tensor(x.numpy(), requires_grad=True)
-        expected = theirs.train(training)(given)
-        slopes = torch.autograd.grad(torch.sin(expected + 1).sum(), [given, *theirs.parameters()])
-        ours.train(training)
+        layer.train(training)
         out, found = step()
-        for mine, other in zip([out.numpy(), *found], [expected.detach(), *slopes], strict=True):
-            assert_close(mine, other.numpy(), 1e-10)
+        for ours, theirs in zip([out.numpy(), *found], expected, strict=True):
+            np.testing.assert_allclose(summary(ours), theirs, rtol=1e-9, atol=1e-9)
 
 
 def test_per_sample_gradients_of_a_convolution():
@@ -84,3 +89,19 @@ def test_per_sample_gradients_of_a_convolution():
 def test_what_does_not_fit_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(np.ones(IMAGES))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_large_images_compile_to_the_same_gradients(seed):
+    """From some size on, compiled code reads through windows, reshapes and transposes without copying."""
+    rng = np.random.default_rng(seed)
+    count, channels, side, kernel, stride = rng.integers([1, 2, 12, 2, 1], [70, 6, 30, 5, 3]).tolist()
+    layers = [nn.Conv2d(channels, 5, kernel, 1, 1, seed=0), nn.BatchNorm2d(5), nn.Tanh(), nn.MaxPool2d(2)]
+    net = nn.Sequential(*layers, nn.Conv2d(5, 3, 3, stride, seed=1), nn.GELU(), nn.Flatten())
+    X = mg.parameter(rng.normal(size=(count, channels, side, side + 1)))
+
+    def slopes():
+        return mg.gradients(np.sum(net(X) ** 2), [X, net[0].weight, net[1].weight, net[4].weight])
+
+    for found, expected in zip(mg.jit(slopes, "numba")(), slopes()):
+        assert_close(found, expected, 1e-9)

@@ -78,7 +78,7 @@ class Programs(RuleBasedStateMachine):
         """Run on the arrays, and then on the tensors, which may raise only if the arrays did."""
         try:
             array = action(*[pair.array for pair in pairs])
-        except (ValueError, IndexError, TypeError, AttributeError):
+        except ValueError, IndexError, TypeError, AttributeError:
             return None
         return Pair(array, action(*[pair.tensor for pair in pairs]))
 
@@ -190,7 +190,11 @@ def spoil(x):
     x[...] = 7
 
 
-@pytest.mark.parametrize("sample", [s for s in SAMPLES if s.reference is None], ids=lambda s: s.text)
+@pytest.mark.parametrize(
+    "sample",
+    [s for s in SAMPLES if s.reference is None and not s.text.startswith(("sl.", "sp."))],
+    ids=lambda s: s.text,
+)
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.filterwarnings("ignore::minigrad.BroadcastWarning")
 def test_each_function_shares_memory_where_numpys_does(sample, order):

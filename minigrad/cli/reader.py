@@ -343,7 +343,9 @@ class Reader:
             order = unicodedata.normalize("NFKC", self.tokens.pop().text) if self.next.kind == "order" else ""
             if order in ("1", "2") and _rank(value) > 1:
                 self.fail("of a matrix's norms there is only that of its entries: write ||A|| or ||A||_F", token)
-            return self.run(token, (lambda x: np.sum(np.abs(x))) if order == "1" else np.linalg.norm, value)
+            if order == "1":
+                return self.run(token, lambda x: np.sum(np.abs(x)), value)
+            return self.run(token, np.linalg.norm, value)
         value = self.run(token, np.abs, value)
         if is_double:  # It was the inner one of two, as in ||x| - 1|.
             self.tokens.append(Token("value", "", token.start, value=value))

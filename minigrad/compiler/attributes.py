@@ -21,7 +21,7 @@ from ..core.op import Value
 from ..eager.tensor import Tensor
 from . import trust
 from .bytecode import mentions_of
-from .guards import Guards
+from .guards import Guards, import_now
 
 WRAPPERS = (ChainMap, UserDict, UserList)  # Their own code reads all their attributes.
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
@@ -49,8 +49,8 @@ def _is_written_in_c(kind: type) -> bool:
 
 def _holds_a_model(value: Value) -> bool:
     """Whether `Module.parameters` would find anything in it."""
-    if isinstance(value, list | tuple | dict):
-        return any(map(_holds_a_model, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, list | tuple | dict | frozendict):
+        return any(map(_holds_a_model, value.values() if isinstance(value, dict | frozendict) else value))
     return type(value) is Tensor and value.is_parameter or hasattr(type(value), "named_parameters")
 
 
@@ -105,6 +105,7 @@ class Attributes:
     def of_module(self, module: ModuleType, name: str) -> Value:
         if trust.is_trusted_module(module):
             return getattr(module, name, None)
+        import_now(vars(module), name)
         if name in vars(module):
             self.guards.item(vars(module), name)
         elif "__getattr__" in vars(module):

@@ -9,7 +9,6 @@ from types import CodeType
 BY_NAME = frozenset({"getattr", "hasattr", "setattr", "delattr"})
 _LOADS_ONE_NAME = ("LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_DEREF", "LOAD_GLOBAL")
 _COMPARES = ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
-_LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 @dataclass
@@ -42,7 +41,7 @@ def _strings(constant: object) -> Iterator[str]:
 
 def _after_attributes(instructions: list[dis.Instruction], load: int) -> int:
     end = load + 1
-    while instructions[end].opname in _LOADS_ATTRIBUTE:
+    while instructions[end].opname == "LOAD_ATTR":
         end += 1
     return end
 
@@ -53,7 +52,7 @@ def _is_given_a_literal(instructions: list[dis.Instruction], load: int) -> bool:
         return False
     name, *following = instructions[_after_attributes(instructions, load + 1) :][:2]
     is_literal = name.opname == "LOAD_CONST" and isinstance(name.argval, str)
-    return is_literal and following[0].opname in ("PRECALL", "CALL", "LOAD_CONST", "LOAD_SMALL_INT")
+    return is_literal and following[0].opname in ("CALL", "LOAD_CONST", "LOAD_COMMON_CONSTANT", "LOAD_SMALL_INT")
 
 
 def _is_only_looked_at(instructions: list[dis.Instruction], start: int) -> bool:
@@ -61,7 +60,7 @@ def _is_only_looked_at(instructions: list[dis.Instruction], start: int) -> bool:
     following = instructions[start]
     if following.opname in _LOADS_ONE_NAME:
         return instructions[_after_attributes(instructions, start)].opname in _COMPARES
-    is_named = following.opname in _LOADS_ATTRIBUTE and following.argval in ("__name__", "__qualname__")
+    is_named = following.opname == "LOAD_ATTR" and following.argval in ("__name__", "__qualname__")
     return is_named or following.opname in _COMPARES or following.opname.startswith("FORMAT")
 
 
@@ -70,8 +69,6 @@ def _may_call_its_result(instructions: list[dis.Instruction], load: int) -> bool
     if instructions[load + 1].opname not in _LOADS_ONE_NAME:
         return True
     call = _after_attributes(instructions, load + 1)
-    if instructions[call].opname == "PRECALL":
-        call += 1
     return instructions[call].opname != "CALL" or not _is_only_looked_at(instructions, call + 1)
 
 
@@ -91,7 +88,7 @@ def mentions_of(outermost: CodeType) -> Mentions:
                     found.by_computed_name.add(name)
                 if name == "type":
                     found.takes_classes |= not opname.startswith("LOAD") or _may_call_its_result(instructions, position)
-            if opname in _LOADS_ATTRIBUTE and name == "__class__":
+            if opname == "LOAD_ATTR" and name == "__class__":
                 found.takes_classes |= not _is_only_looked_at(instructions, position + 1)
             elif opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
                 found.stored_globals.add(name)

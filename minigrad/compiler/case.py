@@ -11,7 +11,7 @@ from ..eager.interpreter import RECORDING
 from ..eager.parameters import lock
 from ..eager.released import released
 from ..eager.tensor import wrap
-from ..transforms.trees import branches
+from ..transforms.trees import DICTS, branches
 from .backends import Plan
 from .commit import Commit
 from .gradients import Reliance, Shadow, state_of
@@ -142,7 +142,7 @@ class _Writer:
         if parts is None:
             return next(leaves)
         items = {self.name(key): self._spelled(part, leaves) for key, part in parts.items()}
-        if isinstance(tree, dict):
+        if isinstance(tree, DICTS):
             spelled = "{" + ", ".join(f"{key}: {item}" for key, item in items.items()) + "}"
         else:
             listed = "".join(item + ", " for item in items.values())
@@ -219,7 +219,7 @@ class Case:
             return Refusal(branch=len(self.outcomes) - int(turned))
         return Refusal(is_fault=not strayed)
 
-    def turns_off(self, other: "Case", branch: int) -> bool:
+    def turns_off(self, other: Case, branch: int) -> bool:
         """Whether this case takes the other's way up to a branch, and then goes the opposite way."""
         expected = [*other.outcomes[:branch], not other.outcomes[branch]]
         return self.outcomes[: branch + 1] == expected

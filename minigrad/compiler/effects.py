@@ -59,7 +59,7 @@ def is_bookkeeping(guard: Guard) -> bool:
     """Whether a change is to a counter or a log. If the function never reads those, they count its tracings."""
     try:
         return guard.is_checked and (_is_count(guard) or _is_log(guard))
-    except (LookupError, AttributeError):
+    except LookupError, AttributeError:
         return False
 
 
@@ -75,7 +75,7 @@ class WriteOnly:
     def append(self, item: object) -> None:
         self.was_added_to = True
 
-    def __add__(self, other: object) -> "WriteOnly":
+    def __add__(self, other: object) -> WriteOnly:
         self.was_added_to = True
         return self
 

@@ -3,13 +3,13 @@
 import copy
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import TypeAlias, cast
+from typing import cast
 
 from ..core.op import Value
 from ..eager.ledger import Ledger, latest
 from ..eager.parameters import Parameter
 
-Entry: TypeAlias = tuple[Callable[..., None], tuple[object, ...]]  # A ledger's method, and its arguments.
+type Entry = tuple[Callable[..., None], tuple[object, ...]]  # A ledger's method, and its arguments.
 
 
 class Reliance(Enum):
@@ -32,7 +32,7 @@ def state_of(parameter: Parameter) -> tuple[object, ...]:
 class _Journal:
     """Makes entries in a ledger, and keeps a list of them."""
 
-    def __init__(self, shadow: "Shadow", entries: list[Entry]) -> None:
+    def __init__(self, shadow: Shadow, entries: list[Entry]) -> None:
         self.shadow, self.entries = shadow, entries
 
     def __getattr__(self, name: str) -> Callable[..., None]:

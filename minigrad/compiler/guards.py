@@ -7,7 +7,7 @@ from collections.abc import Callable, MutableMapping, MutableSequence
 from dataclasses import dataclass
 from functools import partial
 from operator import getitem, is_, setitem
-from types import BuiltinFunctionType, CellType, MethodType
+from types import BuiltinFunctionType, CellType, LazyImportType, MethodType
 
 import numpy as np
 
@@ -64,6 +64,15 @@ def _refill(holder: Value, before: Value) -> None:
         holder.extend(before)
     else:
         holder.update(before)
+
+
+def import_now(scope: dict[str, Value], name: str) -> None:
+    """Carry out a `lazy import`. Its first use would otherwise look like an assignment to the name."""
+    if type(scope.get(name)) is LazyImportType:
+        try:
+            scope[name] = scope[name].resolve()
+        except ImportError as error:
+            raise Untraceable(f"it names {name}, whose lazy import fails") from error
 
 
 def _never(before: Value) -> None:
@@ -167,7 +176,7 @@ class Guards:
     def holds(self, guard: Guard) -> bool:
         try:
             return bool(eval(guard.check, self.source.namespace))
-        except (LookupError, AttributeError, ValueError):
+        except LookupError, AttributeError, ValueError:
             return False
 
     def broken(self) -> list[Guard]:

@@ -17,7 +17,7 @@ from ..eager.handle import Handle
 from ..eager.routes import computed_parents
 from ..eager.tensor import Tensor
 from ..transforms import Mapped, Transformed
-from ..transforms.trees import branches, rebuilt
+from ..transforms.trees import DICTS, branches, rebuilt
 from . import trust
 from .bytecode import Mentions
 from .errors import NeedsRealScopes, Untraceable
@@ -143,9 +143,9 @@ class Lifter:
                 return self._stand_in(local, value, is_named)
         elif hasattr(type(value), "iloc") or hasattr(type(value), "tocsr") or isinstance(value, np.ndarray):
             raise Untraceable(f"it is given a {type(value).__name__} (pass a plain array of numbers)")
-        if type(value) in (list, dict) or _is_plain_tuple(value):
+        if type(value) in (list, *DICTS) or _is_plain_tuple(value):
             parts = branches(value) or {}
-            same_keys = f"[*{local}] == {name([*parts])}" if type(value) is dict else f"len({local}) == {len(parts)}"
+            same_keys = f"[*{local}] == {name([*parts])}" if type(value) in DICTS else f"len({local}) == {len(parts)}"
             self.require(f"{same_type} and {same_keys}")
             self.reach.visit_all(parts)
             items = [self.argument(f"{local}[{name(key)}]", part, is_named) for key, part in parts.items()]
@@ -288,4 +288,4 @@ def _is_function(value: Value) -> bool:
 
 
 def _entries(holder: Value) -> list[Value]:
-    return [*holder.keys(), *holder.values()] if type(holder) is dict else list(holder)
+    return [*holder.keys(), *holder.values()] if type(holder) in DICTS else list(holder)

@@ -1,7 +1,6 @@
 """What a traced value inherits from those that it was computed from."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from ..core.node import Node
 from ..eager.ancestry import ancestors
@@ -17,7 +16,7 @@ _PYTHON_OPERATORS = {add, subtract, multiply, divide, power, negative, absolute,
 class Inherited(dict[Node, bool]):
     """A fact about each node. Unless it has been set, it follows by a rule from the facts about its parents."""
 
-    def __init__(self, rule: "Rule", sources_of: Callable[[Node], Sequence[Node | None]] = computed_parents) -> None:
+    def __init__(self, rule: Rule, sources_of: Callable[[Node], Sequence[Node | None]] = computed_parents) -> None:
         self.rule, self.sources_of = rule, sources_of
 
     def __missing__(self, node: Node) -> bool:
@@ -31,7 +30,7 @@ class Inherited(dict[Node, bool]):
         return self[node]
 
 
-Rule: TypeAlias = Callable[[Node, Inherited], bool]
+type Rule = Callable[[Node, Inherited], bool]
 
 
 def is_discrete(node: Node) -> bool:

@@ -23,10 +23,10 @@ from .attributes import WRAPPERS, Attributes, is_ours
 from .bytecode import BY_NAME, Mentions, mentions_of
 from .effects import WriteOnly
 from .errors import Untraceable
-from .guards import Guards
+from .guards import Guards, import_now
 
 _ATOMS = {type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range, slice, Fraction}
-_CONTAINERS = (list, deque, dict, OrderedDict, defaultdict, Counter, set, frozenset, tuple)
+_CONTAINERS = (list, deque, dict, OrderedDict, defaultdict, Counter, set, frozenset, frozendict, tuple)
 _INSPECTING = frozenset({"isinstance", "type", "hasattr"})  # `lifting` shadows these while it traces.
 _FEW = 8  # Items up to which each has a guard of its own.
 
@@ -139,7 +139,7 @@ class Reach:
             for position in range(len(holder)):
                 guards.item(holder, position)
         self.visit_all(holder)
-        if isinstance(holder, dict):
+        if isinstance(holder, dict | frozendict):
             self.visit_all([*holder.values(), holder.default_factory if isinstance(holder, defaultdict) else None])
 
     def _instance(self, value: Value) -> None:
@@ -159,6 +159,8 @@ class Reach:
     def read_code(self, f: FunctionType) -> Mentions:
         """Guard all of a function but the globals and the closure that it names."""
         mentions = mentions_of(f.__code__)
+        for name in mentions.globals:
+            import_now(f.__globals__, name)
         self.attributes.words |= mentions.words
         self.attributes.takes_classes |= mentions.takes_classes
         self.attributes.has_reflection |= not mentions.words.isdisjoint(("__dict__", "__getattribute__"))

@@ -166,7 +166,7 @@ def record(
             with effects.write_only(recording.guards, recording.broken):
                 again = Recording(recording.lifter.limits, recording.trace.computes_all)
                 again.record(f, args, keywords)
-        except (Exception, Untraceable, NeedsValues, NeedsRealScopes):
+        except Exception, Untraceable, NeedsValues, NeedsRealScopes:
             effects.undo(recording.broken)
             raise Untraceable(effects.READS_A_COUNTER) from None
     return recording

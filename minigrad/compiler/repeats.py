@@ -6,7 +6,7 @@ whatever the period, the pieces repeat too. Pieces that do the same to other val
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _LENGTHS = (48, 12, 3, 1)  # Of the pieces. Shorter ones repeat in any program, 
 _NEARBY = 8
 _MANY_OPERANDS = 8
 
-StridesOf: TypeAlias = Callable[[Step], Shape | None]
+type StridesOf = Callable[[Step], Shape | None]
 
 
 @dataclass(eq=False)

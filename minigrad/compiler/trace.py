@@ -10,9 +10,11 @@ import numpy as np
 
 from ..core.node import Node, clock, leaf
 from ..core.op import Array, Function, Op, Shape, Value
+from ..eager.ancestry import ancestors
 from ..eager.handle import Handle, View, is_array
-from ..eager.interpreter import RECORDING, Whole
+from ..eager.interpreter import RECORDING
 from ..eager.parameters import Parameter, parameter_of
+from ..eager.routes import computed_parents
 from ..eager.sites import callers_frame, is_inside_an_op, location
 from ..eager.snapshots import protect
 from ..eager.stable.logarithms import SIGNED_LOG, Found
@@ -25,9 +27,10 @@ from ..graph.expression import stand_in
 from ..graph.tracing import Tracer
 from ..ops.arithmetic import add, divide, power, remainder
 from ..ops.copies import astype, detach, identity
-from ..ops.discrete import equal, floor_divide, greater_equal, less, logical_and
+from ..ops.discrete import equal, floor_divide, greater_equal, less, logical_and, not_equal
 from ..ops.indexing import ARRAY, gather, overwrite, scatter
 from ..ops.linalg import inv, lower_root, solved
+from ..ops.reductions import summed
 from ..ops.selection import absolute, choose
 from ..ops.shapes import reshaped
 from . import provenance
@@ -214,6 +217,9 @@ class Trace(Tracer):
             if len(operands) > 1:
                 operands = self._with_numbers_adapted(operands)
         elif op is gather or op is overwrite or op is scatter:
+            if len(operands) > 2:
+                first = 2 if op is gather else 3
+                operands = [*operands[:first], *map(self._with_mask_pinned, operands[first:])]
             self._check_index(op, operands)
         elif op.name in _SHAPED_BY_DATA:
             raise Untraceable(f"the shape of {op.name} depends on the data")
@@ -225,6 +231,18 @@ class Trace(Tracer):
         elif self._may_raise(op, node) and self.varies[node]:
             self.may_raise.append(node)
         return node
+
+    def _with_mask_pinned(self, index: Value) -> Value:
+        """A mask that is made from constant tensors alone counts as a branch: each call checks that it is the same."""
+        if not isinstance(index, Node) or index.value.dtype != np.bool_ or not self.varies[index]:
+            return index
+        constants = {node for handle, node in self.held.items() if handle not in self.shadows}
+        if not constants.issuperset(node for node in ancestors([index], computed_parents) if node in self.inputs):
+            return index
+        mask, host = np.array(self._value(index)), self.on_arrays()
+        changes = host.node_for(astype, (host.node_for(not_equal, (index, mask)), np.dtype(float)))
+        self.decide(wrap(host.node_for(summed, (changes, tuple(range(mask.ndim)), False))), bool)
+        return mask
 
     def _may_raise(self, op: Op, node: Node) -> bool:
         """Whether eager mode may raise where compiled code gives an infinity or a NaN."""
@@ -241,7 +259,7 @@ class Trace(Tracer):
                 continue
             if array.value.dtype == np.bool_:
                 if op is not overwrite:
-                    raise Untraceable("the shape of x[mask] depends on the data (np.where keeps the shape)")
+                    raise NeedsRealValue("the shape of x[mask] depends on the data (np.where keeps the shape)", array)
             elif key[: axis + 1] == (ARRAY,) * (axis + 1) and axis < len(shape) and self.is_stable:
                 index = wrap(self.literal(astype, (array, np.dtype(np.int64))))
                 self.holds(logical_and(greater_equal(index, -shape[axis]), less(index, shape[axis])))
@@ -329,7 +347,7 @@ class Trace(Tracer):
         self.decide(handle, bool if node.value.dtype == np.bool_ else int)
         return node.value
 
-    def decide(self, handle: Handle, kind: type[Whole]) -> Whole:
+    def decide[Whole: (bool, int)](self, handle: Handle, kind: type[Whole]) -> Whole:
         """What follows is right only for calls in which the answer is the same."""
         node = self.node_of(handle)
         if not self.varies[node]:

@@ -33,7 +33,16 @@ NEW_RANDOM_NUMBERS = (
     "it makes or seeds a random generator (draw the numbers outside and pass them in, or use nn.Dropout)"
 )
 
-_CONSTANTS = (np.dtype, np.finfo, np.iinfo, GenericAlias, UnionType, GetSetDescriptorType, MemberDescriptorType)
+_CONSTANTS = (
+    sentinel,
+    np.dtype,
+    np.finfo,
+    np.iinfo,
+    GenericAlias,
+    UnionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+)
 _MODULES_OF_CONSTANTS = ("typing", "operator", "_abc", "numpy.lib._index_tricks_impl")
 _DESCRIPTORS = (MethodDescriptorType, WrapperDescriptorType, MemberDescriptorType)
 _WRITTEN_IN_C = (BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType, np.ufunc, type(np.sum))

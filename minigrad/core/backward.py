@@ -3,7 +3,6 @@
 from collections.abc import Callable, Container
 from functools import lru_cache
 from heapq import heappop, heappush
-from typing import TypeAlias
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from .node import Node, Result
 from .op import Function, Shape, Value
 
 # What a node sends back to its i-th parent, given its own gradient. None stands for nothing.
-ApplyRule: TypeAlias = Callable[[Node, int, Value], Value]
+type ApplyRule = Callable[[Node, int, Value], Value]
 
 
 def first_gradient(root: Node, grad: Value = None) -> Value:

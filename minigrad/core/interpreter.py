@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import get_ident
-from typing import Generic, TypeVar
 
 from .node import Node, leaf, record
 from .op import Op, Value
@@ -31,10 +30,7 @@ class NoGrad(Interpreter):
         return leaf(record(op, operands).value)
 
 
-AnyInterpreter = TypeVar("AnyInterpreter", bound=Interpreter)
-
-
-class Current(Generic[AnyInterpreter]):
+class Current[AnyInterpreter: Interpreter]:
     """Which interpreter is in charge. Each thread and each asyncio task has its own."""
 
     def __init__(self, default: AnyInterpreter) -> None:

@@ -40,7 +40,7 @@ class Node:
     )
 
     def __init__(
-        self, op: Op, args: Sequence[Value], parents: Sequence["Node | None"], value: Array, requires_grad: bool
+        self, op: Op, args: Sequence[Value], parents: Sequence[Node | None], value: Array, requires_grad: bool
     ) -> None:
         self.op = op
         self.args = args
@@ -69,7 +69,7 @@ class Result(Node):
     __slots__ = ("results",)
     results: tuple[Array, ...]
 
-    def siblings(self) -> list["Result"]:
+    def siblings(self) -> list[Result]:
         """A node for each of the results, with nothing computed again."""
         assert self.op.joint is not None
         nodes = []

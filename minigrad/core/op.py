@@ -8,15 +8,15 @@ branches on the value of one.
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Shape: TypeAlias = tuple[int, ...]
-Value: TypeAlias = Any  # An operand of an op or a rule: a number, an array, a setting, or a tensor.
-Function: TypeAlias = Callable[..., Value]
+type Array = NDArray[Any]
+type Shape = tuple[int, ...]
+type Value = Any  # An operand of an op or a rule: a number, an array, a setting, or a tensor.
+type Function = Callable[..., Value]
 
 
 class Handle:
@@ -25,7 +25,7 @@ class Handle:
     __slots__ = ()
 
     @abstractmethod
-    def _apply(self, op: "Op", *operands: Value) -> Value: ...
+    def _apply(self, op: Op, *operands: Value) -> Value: ...
 
 
 class Knowledge(TypedDict, total=False):

@@ -47,7 +47,7 @@ def _diagnose(frame: FrameType, to_number: bool) -> tuple[str, str]:
     name = callee.rpartition(".")[2]
 
     if last.opname in ("STORE_SUBSCR", "STORE_SLICE") or name == "fill":
-        return "writing into a plain array", "make that array a tensor first, as in A = mg.zeros(n)"
+        return "writing into a plain array", "make that array a tensor first, as in A = mg.tensor(np.zeros(n))"
     if last.argrepr == "@" or name == "dot":
         return "this product, which the matrix on its left computes,", "write mg.matmul(X, t)"
     if twin is not None:

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from operator import attrgetter
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 
 class Numbered(Protocol):
     serial: int
 
 
-N = TypeVar("N", bound=Numbered)
-
-
-def ancestors(roots: Iterable[N], parents_of: Callable[[N], Iterable[N | None]] = attrgetter("parents")) -> list[N]:
+def ancestors[N: Numbered](
+    roots: Iterable[N], parents_of: Callable[[N], Iterable[N | None]] = attrgetter("parents")
+) -> list[N]:
     """The roots and all the nodes that they were computed from, oldest first."""
     seen = set(roots)
     pending = list(seen)

@@ -42,10 +42,7 @@ def with_lists_stacked(
 
 @cache
 def _parameters(function: Function) -> dict[str, inspect.Parameter]:
-    try:
-        return dict(inspect.signature(function).parameters)
-    except ValueError:  # Before NumPy 2.4, a function that is written in C has no signature.
-        return {"out": inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)}
+    return dict(inspect.signature(function).parameters)
 
 
 @cache

@@ -25,7 +25,7 @@ def _method(function: Value) -> Function:
     """A NumPy function as a method."""
     implementation = NUMPY[function]
 
-    def method(self: "ArrayLike", *args: Value, **keywords: Value) -> Value:
+    def method(self: ArrayLike, *args: Value, **keywords: Value) -> Value:
         if "out" in keywords:
             return function(self, *args, **keywords)
         return implementation(self, *args, **keywords)
@@ -33,13 +33,13 @@ def _method(function: Value) -> Function:
     return method
 
 
-def _operator(op: Op, reflected: bool = False) -> Callable[["ArrayLike", Value], Value]:
+def _operator(op: Op, reflected: bool = False) -> Callable[[ArrayLike, Value], Value]:
     if reflected:
         return lambda self, other: self._apply(op, other, self)
     return lambda self, other: self._apply(op, self, other)
 
 
-def _in_place(op: Op) -> Callable[["ArrayLike", Value], Value]:
+def _in_place(op: Op) -> Callable[[ArrayLike, Value], Value]:
     return lambda self, other: apply_in_place(op, self, other)
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -25,9 +24,9 @@ from .stable.marks import CANCELLED, CARRIERS, EXTREME, ONLY_WATCHED, WATCHED, i
 from .stable.nodes import NOTES
 from .stable.ranges import RANGES, is_within
 
-Settings: TypeAlias = tuple[Value, ...]
-Marks: TypeAlias = dict[object, Value]
-Parents: TypeAlias = tuple[Value, Value]  # A node, or None for plain data.
+type Settings = tuple[Value, ...]
+type Marks = dict[object, Value]
+type Parents = tuple[Value, Value]  # A node, or None for plain data.
 
 is_calm = (NOTES - {WATCHED} | {LABELS}).isdisjoint
 _float64 = np.float64

@@ -13,7 +13,7 @@ from .writes import assign
 
 
 def _updating(function: np.ufunc) -> Function:
-    def method(self: "Data", other: Value) -> Value:
+    def method(self: Data, other: Value) -> Value:
         if self.owner is None or not self.is_current():
             return function(self, other, out=self)
         if isinstance(other, Handle):

@@ -22,8 +22,8 @@ class View:
     Nothing is done to a view when its base is written to. It is taken again when it is next read.
     """
 
-    base: "Handle"
-    parent: "View | None"
+    base: Handle
+    parent: View | None
     op: Op
     settings: tuple[Value, ...]
     is_detached: bool  # It was taken under no_grad, from a base that requires a gradient.

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -36,8 +35,6 @@ from .versions import Layout, Version, VersionedNode, dtype_of
 _BORROWED = {np.ndarray, Sparse}  # Data that its owner may change.
 _PAIRED = (add, subtract, multiply, divide)
 _AS_IT_IS = nullcontext()
-Whole = TypeVar("Whole", bool, int)
-AnyHandle = TypeVar("AnyHandle", bound=Handle)
 
 
 def _square_in_blocks(x: Value, two: int) -> Value:
@@ -52,11 +49,11 @@ class Eager(Interpreter):
     def __init__(self, records: bool) -> None:
         self.records = records
 
-    def recording(self, records: bool) -> "Eager":
+    def recording(self, records: bool) -> Eager:
         """This interpreter, with gradients switched on or off."""
         return RECORDING if records else NO_GRAD
 
-    def on_arrays(self) -> "Eager":
+    def on_arrays(self) -> Eager:
         """The interpreter for what eager mode does to plain arrays: a backward pass, or an optimizer's step."""
         return self.recording(False)
 
@@ -219,7 +216,7 @@ class Eager(Interpreter):
 
     # Values. While tracing, tensors stand in for them.
 
-    def detached(self, handle: AnyHandle) -> AnyHandle:
+    def detached[AnyHandle: Handle](self, handle: AnyHandle) -> AnyHandle:
         result = handle._of(leaf(compact(self.node_of(handle).value)))
         result._is_array = is_array(handle)
         return result
@@ -249,7 +246,7 @@ class Eager(Interpreter):
         """A tensor's value, for Python to look at."""
         return self.node_of(handle).value
 
-    def decide(self, handle: Handle, kind: type[Whole]) -> Whole:
+    def decide[Whole: (bool, int)](self, handle: Handle, kind: type[Whole]) -> Whole:
         """`bool(handle)` or `int(handle)`."""
         value = self.node_of(handle).value
         return kind(value if kind is bool else value.item())
@@ -285,7 +282,7 @@ class Eager(Interpreter):
 
     # What a compiled function must do again at each call
 
-    def each_call(self, produce: Callable[[], Value], generator: "np.random.Generator | None" = None) -> Value:
+    def each_call(self, produce: Callable[[], Value], generator: np.random.Generator | None = None) -> Value:
         """`produce()`. Name the generator that it draws from."""
         return produce()
 

@@ -5,11 +5,9 @@ drops it if that pass reaches only the parameter's companions. A sum is *mixed* 
 updated before a later pass added to it, as when a GAN's generator leaves its gradient on the discriminator.
 """
 
-from typing import TypeAlias
-
 from ..core.node import clock
 
-Company: TypeAlias = frozenset["Ledger"]  # The parameters that one pass reached, or that one optimizer has.
+type Company = frozenset["Ledger"]  # The parameters that one pass reached, or that one optimizer has.
 _NOBODY: Company = frozenset()
 
 
@@ -34,7 +32,7 @@ class Ledger:
         self.reached_at = 0
         self.begin(is_zeroed=False)
 
-    def alone(self) -> "Ledger":
+    def alone(self) -> Ledger:
         """The same state without the companions or the times, for a copy of the parameter."""
         twin = Ledger()
         twin.spent_at = min(self.spent_at, 1)

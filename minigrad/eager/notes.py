@@ -3,14 +3,10 @@
 A node's dict of notes is replaced, never changed, so that many nodes can share one.
 """
 
-from typing import Generic, TypeVar
-
 from ..core.node import Node
 
-T = TypeVar("T")
 
-
-class Note(Generic[T]):
+class Note[T]:
     def of(self, node: Node) -> T | None:
         return node.notes.get(self) if node.notes else None
 

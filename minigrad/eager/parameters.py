@@ -1,7 +1,6 @@
 """A parameter, and the gradient that it keeps. `ledger.py` has the rules for that."""
 
 import threading
-from typing import TypeAlias
 from weakref import ref
 
 import numpy as np
@@ -15,7 +14,7 @@ from .names import Names, caller_variables
 lock = threading.RLock()  # Held while gradients are added up.
 
 
-Loss: TypeAlias = tuple[ref[Node], int, Value]  # One backward pass: its root, the root's serial, and its seed.
+type Loss = tuple[ref[Node], int, Value]  # One backward pass: its root, the root's serial, and its seed.
 
 
 class Parameter(core.Parameter):
@@ -29,7 +28,7 @@ class Parameter(core.Parameter):
         self.was_frozen = False
         self.history = History()
 
-    def copy(self) -> "Parameter":
+    def copy(self) -> Parameter:
         """An independent parameter with the same gradient, which no graph has reached yet."""
         twin, grad = Parameter(self.name), self.kept_gradient()
         twin.is_frozen = self.is_frozen

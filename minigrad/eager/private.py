@@ -49,7 +49,7 @@ class Private:
                 self._array = gather_rule(self._g, None, *self._reader.args)
         return self._array
 
-    def __add__(self, other: Value) -> "Private":
+    def __add__(self, other: Value) -> Private:
         if type(other) is not Private:
             return self.__radd__(other.array() if isinstance(other, Unevaluated) else other)
         if other._reader is not None and other._array is None:
@@ -62,7 +62,7 @@ class Private:
             return self
         return other + self if self._array is None else self.__radd__(other.array())
 
-    def __radd__(self, other: Array) -> "Private":
+    def __radd__(self, other: Array) -> Private:
         if self._array is None:
             assert self._reader is not None
             return Private(_own(widened(other, self._reader.args[0].shape))) + self

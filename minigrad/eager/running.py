@@ -15,7 +15,7 @@ class taking_gradients:
         self.inputs = inputs
         self.written: list[Handle] = []
 
-    def __enter__(self) -> "taking_gradients":
+    def __enter__(self) -> taking_gradients:
         for node in self.inputs:
             running_inputs[node] = self.written
         return self

@@ -7,7 +7,6 @@ depends on it: whatever it declines goes the ordinary way, and a test compares t
 import math
 import sys
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -31,7 +30,7 @@ from .snapshots import SMALL_BYTES
 from .stable.marks import CARRIERS, ONLY_WATCHED
 from .stable.nodes import ALWAYS_LOOKED_AT, NOTES
 
-Operator: TypeAlias = Callable[[Handle, Value], Value]
+type Operator = Callable[[Handle, Value], Value]
 
 _new, _frame, _is_switched = object.__new__, sys._getframe, current.entered
 _float64, _ndarray = np.float64, np.ndarray

@@ -7,13 +7,12 @@ import warnings
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from types import CodeType, FrameType
-from typing import TypeAlias
 
 import numpy as np
 
 from ..core.node import Node
 
-Site: TypeAlias = tuple[CodeType, int]  # A code object, and the offset of an instruction in it.
+type Site = tuple[CodeType, int]  # A code object, and the offset of an instruction in it.
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _RULES = os.path.join(os.path.dirname(__file__), "rules.py")

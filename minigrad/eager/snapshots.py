@@ -1,7 +1,6 @@
 """A gradient uses the data as it was in the forward pass, whatever its owner does to it afterwards."""
 
 import mmap
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from .notes import Note
 
 SMALL_BYTES = 1 << 18  # A plain array up to this size is copied when recorded; a larger one is checksummed.
 _PIECE = 1 << 22
-Checksum: TypeAlias = list[int]
+type Checksum = list[int]
 CHECKSUMS: Note[list[tuple[Array, Checksum]]] = Note()
 
 

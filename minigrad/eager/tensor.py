@@ -188,7 +188,7 @@ class Tensor(ArrayLike):
 
     # Copies
 
-    def __reduce__(self) -> tuple[Callable[..., "Tensor"], tuple[Value, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., Tensor], tuple[Value, ...]]:
         """A view of a parameter stays one, so that a model's tied weights are tied in its copy too."""
         if self._view is not None and views.is_view_of_parameter(self):
             steps = [(op.name, settings) for op, settings in views.steps_of(self._view)]
@@ -197,7 +197,7 @@ class Tensor(ArrayLike):
         parameter = parameter_of(node)
         return _restore, (node.value, node.requires_grad, self.name, parameter and parameter.copy())
 
-    def __copy__(self) -> "Tensor":
+    def __copy__(self) -> Tensor:
         if self.is_parameter:
             return _restore(*self.__reduce__()[1])
         if self._view is not None:
@@ -206,7 +206,7 @@ class Tensor(ArrayLike):
         twin._is_array = is_array(self)
         return twin
 
-    def __deepcopy__(self, memo: dict[int, object]) -> "Tensor":
+    def __deepcopy__(self, memo: dict[int, object]) -> Tensor:
         if views.is_view_of_parameter(self):
             base, steps, is_detached = self.__reduce__()[1]
             return _view_of(copy.deepcopy(base, memo), steps, is_detached)

@@ -40,7 +40,7 @@ class Version:
             self._fetch()
             return self.array[key].copy("K")
 
-    def written(self, key: Key, entries: Value) -> "Version":
+    def written(self, key: Key, entries: Value) -> Version:
         """The version that has these entries at `key`, and is otherwise the same."""
         with _lock:
             self._fetch()
@@ -52,7 +52,7 @@ class Version:
                 self._hand_over(later, key, entries)
             return later
 
-    def _hand_over(self, other: "Version", key: Key, entries: Value) -> None:
+    def _hand_over(self, other: Version, key: Key, entries: Value) -> None:
         array = self.array.copy("K") if self.is_lent else self.array
         before = array[key].copy()
         write_at(array, key, entries)
@@ -98,7 +98,7 @@ class VersionedNode(Node):
 
     @property
     def shape(self) -> Shape:
-        return self.layout.blank.shape
+        return tuple(self.layout.blank.shape)
 
 
 def dtype_of(node: Node) -> np.dtype[np.generic]:

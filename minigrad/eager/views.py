@@ -10,14 +10,14 @@ from ..ops.indexing import filled, gather
 from ..ops.shapes import reshape, reshaped
 from .ancestry import ancestors
 from .handle import TAKEN_AGAIN, Handle, View, is_array
-from .interpreter import AnyHandle, Eager, base_of, current
+from .interpreter import Eager, base_of, current
 from .operands import operand_for
 from .positions import key_for, positions_in
 from .shortcut import quick_unary
 from .versions import VersionedNode
 
 
-def take(op: Op, origin: AnyHandle, settings: tuple[Value, ...]) -> AnyHandle:
+def take[AnyHandle: Handle](op: Op, origin: AnyHandle, settings: tuple[Value, ...]) -> AnyHandle:
     """`op(origin, *settings)` for an op that NumPy may answer with a view."""
     interpreter = current.get()
     view = origin._view and interpreter.view_of(origin)
@@ -46,7 +46,7 @@ def _is_view(op: Op, settings: tuple[Value, ...], before: Array, after: Value) -
     return op is not reshaped or after.size <= 1 or np.may_share_memory(before, after)
 
 
-def _take_from_versions(
+def _take_from_versions[AnyHandle: Handle](
     interpreter: Eager, op: Op, origin: AnyHandle, settings: tuple[Value, ...], source: VersionedNode
 ) -> AnyHandle:
     """Read no more than is asked for. A view of such a tensor is not read at all until its value is needed."""

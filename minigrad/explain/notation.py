@@ -1,7 +1,6 @@
 """Expressions for people, as steps of the expression graph, and how to write one as text."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from ..graph.expression import Step
 from ..ops import arithmetic, discrete, gamma, indexing, joining, linalg, products, shapes, signals, special
 from ..ops.base import shape_of
 from ..ops.indexing import ARRAY, Key
-from ..ops.selection import absolute
+from ..ops.selection import absolute, first_largest
 from .names.name import Name
 
 # What only formulas have. Those with a NumPy function are written as calls of it.
@@ -21,7 +20,7 @@ OUTER, DIAG, TRACE, EINSUM, PAD = (Op(f.__name__, f) for f in (np.outer, np.diag
 EYE, ONES, ZEROS, RANGE, LISTED = (Op(f, getattr(np, f)) for f in ("eye", "ones", "zeros", "arange", "array"))
 
 COMPARE, SUM, PRODUCT, SIGN, POWER, ATOM = range(6)
-Written: TypeAlias = tuple[str, int]  # Text, and how tightly it binds.
+type Written = tuple[str, int]  # Text, and how tightly it binds.
 COMPARISONS = {
     discrete.less: "<",
     discrete.less_equal: "<=",
@@ -48,7 +47,7 @@ _CALLS = {
     signals.overlap_added: "sum_of_windows({0})",
     gamma.polygamma: "polygamma({1}, {0})",
 }
-_FUNCTIONS = {absolute: "abs", special.ndtr: "Φ", special.density: "φ"}
+_FUNCTIONS = {absolute: "abs", first_largest: "maximum", special.ndtr: "Φ", special.density: "φ"}
 MEANINGS = {
     special.ndtr: "Φ is the standard normal CDF",
     special.density: "φ is the standard normal density",

@@ -10,7 +10,7 @@ from ..core.op import Op, Shape, Value
 from ..core.tensor import Operators
 from ..eager.finite import is_finite
 from ..eager.handle import Handle, View
-from ..eager.interpreter import Eager, Whole, current
+from ..eager.interpreter import Eager, current
 from ..eager.notes import Note
 from ..eager.routes import computed
 from ..eager.snapshots import protect
@@ -45,7 +45,7 @@ class Outer(Operators):
         self.shape: Shape = node.shape
         self.ndim = len(self.shape)
 
-    def _apply(self, op: Op, *operands: Value) -> "Outer":
+    def _apply(self, op: Op, *operands: Value) -> Outer:
         return Outer(self.host, self.host.node_for(op, [x.node if type(x) is Outer else x for x in operands]))
 
 
@@ -211,7 +211,7 @@ class Examples(Tracer):
     def before_keeping_gradients(self) -> None:
         self._go_one_by_one()
 
-    def each_call(self, produce: Callable[[], Value], generator: "np.random.Generator | None" = None) -> Value:
+    def each_call(self, produce: Callable[[], Value], generator: np.random.Generator | None = None) -> Value:
         self._go_one_by_one()
 
     def afterwards(self, effect: Callable[[], object]) -> None:
@@ -222,7 +222,7 @@ class Examples(Tracer):
     def read(self, handle: Handle) -> Value:
         return self._ask(self.outer.read, handle)
 
-    def decide(self, handle: Handle, kind: type[Whole]) -> Whole:
+    def decide[Whole: (bool, int)](self, handle: Handle, kind: type[Whole]) -> Whole:
         answer: Whole = self._ask(self.outer.decide, handle, kind)
         return answer
 

@@ -43,7 +43,7 @@ class Symbol(Operators):
     def dtype(self) -> Value:
         return self.step.dtype
 
-    def constant(self, value: Value) -> "Symbol":
+    def constant(self, value: Value) -> Symbol:
         return Symbol(self.build, self.build.constant(value))
 
     def _apply(self, op: Op, *operands: Value) -> Value:

@@ -1,14 +1,15 @@
 """The expression graph: steps that know their shape and dtype, and need no value."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike
 
 from ..core.node import LEAF, clock
-from ..core.op import Op, Shape, Value
+from ..core.op import Array, Op, Shape, Value
 from ..eager.ancestry import ancestors
 from ..eager.finite import is_finite
 from ..eager.stable.ranges import is_within
@@ -19,6 +20,10 @@ from ..ops.indexing import Key, add_at, gather
 from ..ops.reductions import summed
 from ..ops.selection import absolute, choose
 from ..ops.shapes import broadcast, permuted, reshaped
+from ..ops.signals import windows
+
+LONGEST_TURNED = 24  # Native code may store an array in another order, if its last axis is no longer than this.
+_WORTH_A_VIEW = 1 << 14  # Entries.
 
 
 def _scatter_all(shape: Shape, keys: tuple[Key, ...], *parts: Value) -> Value:
@@ -99,13 +104,13 @@ class Step:
         self.is_view = op.views and self._only_changes_strides()
 
     @staticmethod
-    def input(shape: Shape, dtype: np.dtype[np.generic], strides: Shape | None = None) -> "Step":
+    def input(shape: Shape, dtype: np.dtype[np.generic], strides: Shape | None = None) -> Step:
         step = Step(LEAF, (), shape, dtype)
         step.strides = strides
         return step
 
     @staticmethod
-    def constant(value: Value) -> "Step":
+    def constant(value: Value) -> Step:
         step = Step(LEAF, (), value.shape, value.dtype)
         step.value = value
         return step
@@ -121,10 +126,44 @@ class Step:
     def _only_changes_strides(self) -> bool:
         """Whether the step only changes how its operand's memory is read, whatever the layout of that."""
         if self.op is reshaped:
-            return [n for n in self.shape if n != 1] == [n for n in self.args[0].shape if n != 1]
+            if [n for n in self.shape if n != 1] == [n for n in self.args[0].shape if n != 1]:
+                return True
+            return (
+                self.size >= _WORTH_A_VIEW and all(type(n) is int for n in self.shape) and _laid_out(self) is not None
+            )
         if self.op is gather:
             return len(self.args) == 2 and bool not in map(type, self.args[1])
-        return self.op in (permuted, broadcast)
+        return self.op in (permuted, broadcast, windows)
+
+
+def strides_only(shape: Shape, strides: Sequence[int]) -> Array:
+    """An array whose entries must not be read. What NumPy does to its strides tells what a view does."""
+    return as_strided(np.empty(1, np.uint8), shape, strides)
+
+
+def _laid_out(step: Step) -> Array | None:
+    """A `strides_only` for a view that needs no copy. None unless its base is sure to lie in C's order."""
+    chain, base = [step], step.args[0]
+    while base.is_view:
+        chain.append(base)
+        base = base.args[0]
+    last = next((n for n in reversed(base.shape) if n != 1), 1)
+    if (
+        base.is_leaf
+        or not all(view.shape for view in chain)
+        or last <= LONGEST_TURNED
+        or any(type(n) is not int for x in (base, *chain) for n in x.shape)
+    ):
+        return None
+    probe = strides_only(base.shape, [math.prod(base.shape[axis + 1 :]) for axis in range(len(base.shape))])
+    try:
+        for view in reversed(chain):
+            probe = (
+                probe.reshape(view.shape, copy=False) if view.op is reshaped else view.op.forward(probe, *view.args[1:])
+            )
+    except ValueError:
+        return None
+    return probe
 
 
 def needed(results: Iterable[Step]) -> list[Step]:

@@ -1,5 +1,6 @@
 """Building an expression graph, and simplifying it as it is built."""
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 
@@ -17,6 +18,8 @@ from ..ops.selection import absolute, choose, gate
 from ..ops.shapes import broadcast, permuted, reshaped
 from .axes import infer
 from .expression import COPY, FINITE_PROBE, SCATTER_ALL, Step, key_of, needed, stand_in
+
+_WORTH_TURNING = 1 << 14  # Entries.
 
 
 def _is_number(x: Value) -> bool:
@@ -83,6 +86,10 @@ class Builder:
                     else a
                     for a in args
                 )
+        if operands and operands[0].size + math.prod(shape) >= _WORTH_TURNING and op is not COPY:
+            turned = self._before_the_transpose(op, args, operands, shape, exact)
+            if turned is not None:
+                return turned
         if exact and op is averaged and dtype.char in "fd":
             total = self(summed, self(astype, args[0], dtype), *args[1:], exact=True)
             return self(divide, total, count(args[0].shape, args[1]), exact=True)
@@ -100,6 +107,30 @@ class Builder:
             self._made[key] = Step(op, args, shape, dtype)
         self._made[key].exact |= exact
         return self._made[key]
+
+    def _before_the_transpose(
+        self, op: Op, args: tuple[Value, ...], operands: list[Step], shape: Shape, exact: bool
+    ) -> Step | None:
+        """An op on transposed arrays as the transpose of an op, whose loops then run along their memory."""
+        if op.kind == "reduction" and op.joint is None:
+            shape = args[0].shape
+        elif op.kind != "elementwise":
+            return None
+        whole = [x for x in operands if x.shape == shape]
+        if len(shape) < 4 or not whole or any(x.op is not permuted or x.args[1] != whole[0].args[1] for x in whole):
+            return None
+        order: Shape = whole[0].args[1]
+        if op.kind == "reduction":
+            inner = self(op, whole[0].args[0], tuple(sorted(order[axis] for axis in args[1])), True, exact=exact)
+            kept = tuple(n for axis, n in enumerate(shape) if axis not in args[1])
+            return self(permuted, inner, order) if args[2] else self(reshaped, self(permuted, inner, order), kept)
+
+        def turned_back(x: Step) -> Step:
+            padded = self(reshaped, x, (1,) * (len(shape) - len(x.shape)) + x.shape)
+            return self(permuted, padded, tuple(np.argsort(order).tolist()))
+
+        inner = self(op, *[turned_back(x) if type(x) is Step and x.shape else x for x in args], exact=exact)
+        return self(permuted, inner, order)
 
     def _same(self, like: Value, x: Step, *_: Value) -> Step:
         return x

@@ -6,7 +6,6 @@ The operands are arrays, or handles that record. So only ops are called on them 
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -57,7 +56,7 @@ class Operands:
         return self.args[i] if self.are_stacks[i] else broadcast(self.args[i], (self.count, *self.shapes[i]))
 
 
-Rule: TypeAlias = Callable[[Op, Operands], Value]  # It may give None, and leave the op to a loop.
+type Rule = Callable[[Op, Operands], Value]  # It may give None, and leave the op to a loop.
 
 
 def moved(x: Value, source: int, destination: int, count: int = 1) -> Value:

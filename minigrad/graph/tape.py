@@ -14,10 +14,11 @@ from ..ops.products import matmul
 from ..ops.reductions import largest, product, running_product, running_sum, smallest, summed
 from ..ops.selection import maximum, minimum
 from ..ops.shapes import broadcast, permuted, reshaped
+from ..ops.signals import windows
 from .expansion import expand
 from .expression import SCATTER_ALL, Step, needed
 
-_MOVES = (gather, overwrite, reshaped, permuted, broadcast, joined, stacked, diagonal_of)  # They only move entries.
+_MOVES = (gather, overwrite, reshaped, permuted, broadcast, joined, stacked, diagonal_of, windows)  # Of entries.
 _REDUCTIONS = {summed: add, product: multiply, largest: maximum, smallest: minimum}
 _RUNNING = {running_sum: add, running_product: multiply}
 
@@ -26,17 +27,17 @@ class NoScalarCode(Exception):
     """It names the op."""
 
 
-def _binary(name: str) -> Callable[["Register", Value], "Register"]:
+def _binary(name: str) -> Callable[[Register, Value], Register]:
     return lambda x, y: x.function(name, y)
 
 
 class Register:
     """One number on a tape. It has the methods that the ops' scalar code calls."""
 
-    def __init__(self, tape: "Tape", place: int) -> None:
+    def __init__(self, tape: Tape, place: int) -> None:
         self.tape, self.place = tape, place
 
-    def function(self, name: str, *others: Value) -> "Register":
+    def function(self, name: str, *others: Value) -> Register:
         return self.tape.add(name, self.place, *[self.tape.register(other).place for other in others])
 
     intrinsic = function
@@ -44,16 +45,16 @@ class Register:
     __lt__, __le__, __gt__, __ge__ = map(_binary, ("less", "less_equal", "greater", "greater_equal"))
     __eq__, __ne__, __and__, __or__ = map(_binary, ("equal", "not_equal", "and", "or"))  # type: ignore[assignment]
 
-    def __invert__(self) -> "Register":
+    def __invert__(self) -> Register:
         return self.function("equal", 0)
 
-    def __abs__(self) -> "Register":
+    def __abs__(self) -> Register:
         return self.function("abs")
 
-    def select(self, x: Value, y: Value) -> "Register":
+    def select(self, x: Value, y: Value) -> Register:
         return self.function("select", x, y)
 
-    def astype(self, dtype: Value) -> "Register":
+    def astype(self, dtype: Value) -> Register:
         kind = np.dtype(dtype).kind
         return self if kind == "f" else self.function("not_equal", 0) if kind == "b" else self.function("trunc")
 

@@ -7,7 +7,7 @@ from typing import Self
 from ..core.node import Node, Parameter, clock, leaf
 from ..core.op import Function, Op, Value
 from ..eager.handle import Handle, is_array
-from ..eager.interpreter import AnyHandle, Eager, current, node_of
+from ..eager.interpreter import Eager, current, node_of
 from ..eager.routes import ROUTE, Route
 from ..eager.rules import Rules
 from ..eager.snapshots import protect
@@ -53,7 +53,7 @@ class Tracer(Eager):
         where = [self.node_of(part) if isinstance(part, Handle) else part for part in split_key(key)]
         return self.node_for(overwrite, (source, value, *where))
 
-    def detached(self, handle: AnyHandle) -> AnyHandle:
+    def detached[AnyHandle: Handle](self, handle: AnyHandle) -> AnyHandle:
         result = handle._of(self.node_for(detach, (self.node_of(handle),)))
         result._is_array = is_array(handle)
         return result

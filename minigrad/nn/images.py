@@ -6,14 +6,14 @@ batch, and so does a band of rows for all the channels.
 
 import math
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike
 
 from ..core.op import Function, Value
-from ..eager.tensor import parameter
+from ..eager.tensor import Tensor, parameter
 from ..ops.arithmetic import add
 from ..ops.base import as_array, as_real
 from ..ops.indexing import along, scatter
@@ -21,7 +21,7 @@ from ..ops.selection import first_largest
 from .module import Module
 from .seeds import Seed, generator
 
-Pair: TypeAlias = int | tuple[int, int]
+type Pair = int | tuple[int, int]
 _HEIGHT, _WIDTH = 0, 2
 _INSIDE, _OUTSIDE = (2, 1, 3, 0), (3, 1, 0, 2)
 
@@ -58,13 +58,13 @@ def _check_fit(spans: tuple[int, ...], x: Value) -> None:
         raise ValueError(f"a kernel of {spans} does not fit images of {x.shape[::2]}, with their padding")
 
 
-def _windows(x: Value, axis: int, span: int, stride: int, dilation: int) -> Value:
-    windows = sliding_window_view(x, span, axis)
-    return (
-        windows
-        if stride == dilation == 1
-        else windows[(*along(axis, slice(None, None, stride)), ..., slice(None, None, dilation))]
-    )
+def _windows(x: Value, axis: int, span: int, stride: int, dilation: int, place: int) -> Value:
+    """The windows lie along `axis`, and each runs along a new axis at `place`."""
+    if stride == dilation == 1:
+        return np.moveaxis(sliding_window_view(x, span, axis), -1, place)
+    # To take all the windows and then skip some would make a gradient for all of them.
+    reach = x.shape[axis] - span + 1
+    return np.stack([x[along(axis, slice(i, i + reach, stride))] for i in range(0, span, dilation)], place)
 
 
 def conv2d(
@@ -78,6 +78,8 @@ def conv2d(
 ) -> Any:
     """PyTorch's: `weight` has the axes (out_channels, in_channels / groups, height, width), and is not flipped."""
     x, weight = as_real(x), as_array(weight)
+    if isinstance(weight, Tensor) and not isinstance(x, Tensor):
+        x = Tensor(x)  # The windows of a plain array would be checksummed, and they are many times its size.
     images, strides, dilations = _inside(x), _pair(stride, "stride"), _pair(dilation, "dilation")
     if weight.ndim != 4 or weight.shape[1] * groups != images.shape[1] or len(weight) % groups:
         raise ValueError(f"a weight of shape {weight.shape} does not fit images of shape {x.shape} in {groups} groups")
@@ -99,10 +101,10 @@ def conv2d(
 def _correlated(images: Value, weight: Value, spans: tuple[int, ...], strides: Value, dilations: Value) -> Value:
     """Only the windows along the width are copied. Those along the height are then views, of whole matrices."""
     kernels, channels, tall, wide = weight.shape
-    rows = _windows(images, _WIDTH, spans[1], strides[1], dilations[1]).transpose(0, 1, 4, 2, 3)
+    rows = _windows(images, _WIDTH, spans[1], strides[1], dilations[1], place=2)
     height, _, _, width, count = rows.shape
     rows = rows.reshape(height, channels * wide, width * count)
-    bands = _windows(rows, _HEIGHT, spans[0], strides[0], dilations[0]).transpose(0, 3, 1, 2)
+    bands = _windows(rows, _HEIGHT, spans[0], strides[0], dilations[0], place=1)
     bands = bands.reshape(len(bands), tall * channels * wide, width * count)
     out = weight.transpose(0, 2, 1, 3).reshape(kernels, -1) @ bands
     return out.reshape(len(out), kernels, width, count)

@@ -34,7 +34,7 @@ class Module(Model):
     def parameters(self) -> list[Tensor]:
         return [t for _, t in self.named_parameters()]
 
-    def modules(self) -> Iterator["Module"]:
+    def modules(self) -> Iterator[Module]:
         return iter(members(self, Module).values())
 
     def state_dict(self) -> dict[str, Array]:

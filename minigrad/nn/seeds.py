@@ -1,10 +1,8 @@
 """Where randomness comes from."""
 
-from typing import TypeAlias
-
 import numpy as np
 
-Seed: TypeAlias = int | np.random.Generator | None
+type Seed = int | np.random.Generator | None
 
 
 def generator(seed: Seed) -> np.random.Generator:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ..ops.base import as_array
 from ..ops.copies import identity
 from ..transforms.trees import branches
 
-Parts: TypeAlias = Callable[[Any], Mapping[Any, Any] | None]  # What is inside something, or None for a leaf.
+type Parts = Callable[[Any], Mapping[Any, Any] | None]  # What is inside something, or None for a leaf.
 
 
 class Entry(NamedTuple):
@@ -144,14 +144,16 @@ class Restoration:
         elif isinstance(holder, list) and key == str(length := self._lengths.get(id(holder), len(holder))):
             self._lengths[id(holder)] = length + 1
             self._changes.append(partial(holder.append, value))
-        elif not isinstance(holder, list | tuple | dict) and all_parts(holder) is not None and is_known:
+        elif not isinstance(holder, list | tuple | dict | frozendict) and all_parts(holder) is not None and is_known:
             self._changes.append(partial(vars(holder).__setitem__, key, value))
         elif isinstance(there, np.ndarray) and there.flags.writeable and there.shape == np.shape(value):
             self._changes.append(partial(np.copyto, there, value))
         elif name not in self._places:
             raise ValueError(f"it holds {name}, which has no place in this model")
         elif repr(there) != repr(value):
-            raise ValueError(f"{name} is in a tuple, and cannot take its saved value; use a list or a dict")
+            raise ValueError(
+                f"{name} is in a {type(holder).__name__}, and cannot take its saved value; use a list or a dict"
+            )
 
     def carry_out(self) -> None:
         for t, value in self.pairs.values():

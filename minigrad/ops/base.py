@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 from datetime import date, timedelta
-from typing import TypeVar
 
 import numpy as np
 
 from ..core.op import NUMPY, Function, Handle, Shape, Value
 
-F = TypeVar("F", bound=Function)
 
-
-def implements(*functions: object) -> Callable[[F], F]:
+def implements[F: Function](*functions: object) -> Callable[[F], F]:
     """Register a composition of ops as the tensor form of some NumPy functions."""
 
     def register(composition: F) -> F:

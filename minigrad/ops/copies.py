@@ -24,7 +24,7 @@ def compact(x: Array) -> Value:
 
 
 def _stored(x: Array, order: Shape) -> Array:
-    return x if is_stored_in(x, order) else x.transpose(order).copy().transpose(np.argsort(order))
+    return x if is_stored_in(x, order) else x.transpose(order).copy().transpose(np.argsort(order).tolist())
 
 
 identity = ufunc(np.positive, lambda g, out, x: g, forward=compact)

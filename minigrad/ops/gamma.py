@@ -1,8 +1,7 @@
 """The gamma and beta families of `scipy.special`."""
 
-from importlib import import_module
-
 import numpy as np
+lazy import scipy.special
 
 from ..core.op import Function, Op, Value, define
 from .base import in_c
@@ -12,7 +11,7 @@ gammaln = from_scipy("gammaln", lambda g, out, x: g * digamma(x), scalar=in_c("l
 digamma: Op = from_scipy("psi", lambda g, out, x: g * polygamma(x, 1))
 polygamma: Op = define(
     "polygamma",
-    lambda x, n: import_module("scipy.special").polygamma(n, x).astype(x.dtype),
+    lambda x, n: scipy.special.polygamma(n, x).astype(x.dtype),
     lambda g, out, x, n: g * polygamma(x, n + 1),
     kind="elementwise",
 )

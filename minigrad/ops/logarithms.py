@@ -27,7 +27,7 @@ from . import (
     statistics,
 )
 from .activations import difference, log_sigmoid, softplus
-from .base import F, shape_of
+from .base import shape_of
 from .copies import detach
 from .discrete import equal, greater, isfinite, less, logical_and, logical_not, logical_or, not_equal, sign
 from .elementary import LN2, exp, expm1, log, log1p
@@ -86,7 +86,7 @@ def _chosen(condition: Value, x: SignedLog, y: SignedLog) -> SignedLog:
     return SignedLog(choose(condition, x.sign, y.sign), choose(condition, x.log, y.log))
 
 
-def _of(op: Op, logs: slice = slice(1)) -> Callable[[F], F]:
+def _of[F: Function](op: Op, logs: slice = slice(1)) -> Callable[[F], F]:
     """Give an op its signed logarithm. The operands at `logs` come as `SignedLog`s, and the others as they are."""
 
     def register(function: F) -> F:

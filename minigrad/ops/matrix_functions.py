@@ -1,8 +1,7 @@
 """The exponential and the root of a matrix, and Sylvester's equation. SciPy computes them."""
 
-from importlib import import_module
-
 import numpy as np
+lazy import scipy.linalg
 
 from ..core.op import Function, Op, Value, define
 from .base import NO_COMPLEX
@@ -14,7 +13,7 @@ def _for_each_matrix(name: str) -> Function:
 
     def forward(*args: Value) -> Value:
         function, leading = (
-            getattr(import_module("scipy.linalg"), name),
+            getattr(scipy.linalg, name),
             np.broadcast_shapes(*[x.shape[:-2] for x in args]),
         )
         stacks = [np.broadcast_to(x, leading + x.shape[-2:]) for x in args]

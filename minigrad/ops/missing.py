@@ -25,7 +25,7 @@ def _with_mask(function: Function) -> Function:
 
 
 def _extreme(function: Function, filling: float) -> Function:
-    def reduce(a: Value, axis: Value = None, *, keepdims: bool = False, **keywords: Value) -> Value:
+    def reduce(a: Value, axis: Value = None, *, keepdims: Value = False, **keywords: Value) -> Value:
         best = function(_filled(a, filling), axis, keepdims=keepdims, **keywords)
         if "initial" in keywords or best.dtype.kind != "f":
             return best

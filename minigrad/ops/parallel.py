@@ -83,7 +83,7 @@ def goes_by_rows(shape: Shape, operands: Iterable[Value]) -> bool:
 
 def in_blocks(function: Function, *args: Value) -> Value:
     """`function(*args)` for a function that goes `by_rows`. Its temporary arrays then stay in the cache."""
-    shape = np.broadcast_shapes(*[getattr(arg, "shape", ()) for arg in args])
+    shape: Shape = np.broadcast_shapes(*[getattr(arg, "shape", ()) for arg in args])
     if not goes_by_rows(shape, args):
         return function(*args)
 
@@ -96,7 +96,7 @@ def in_blocks(function: Function, *args: Value) -> Value:
         return function(*args)
     out = recycled(shape, sample.dtype)
     direct = isinstance(function, np.ufunc)
-    if function in _BOUND_BY_MEMORY and all(np.size(arg) in (1, out.size) or np.shape(arg)[-1] > 128 for arg in args):
+    if function in _BOUND_BY_MEMORY and all(np.size(arg) in (1, out.size) or arg.shape[-1] > 128 for arg in args):
         return function(*args, out=out)
     step = block_rows(shape, min((8 if direct else 2) * _BLOCK, -(-out.size // (2 * CORES))))
 

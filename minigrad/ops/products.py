@@ -27,7 +27,7 @@ def _matmul(x: Value, y: Value) -> Value:
         if x.ndim > 2 and y.ndim in (1, 2) and x.flags.c_contiguous and x.size:  # One product, not one a matrix.
             return _matmul(x.reshape(-1, x.shape[-1]), y).reshape(x.shape[:-1] + y.shape[1:])
         return x @ y
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         raise ValueError(
             f"cannot multiply shapes {shape_of(x)} and {shape_of(y)} as matrices: the last axis of the first must "
             "match the rows of the second (use .T to transpose, or * to multiply entry by entry)"

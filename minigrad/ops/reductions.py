@@ -42,7 +42,7 @@ def total(x: Value, axis: Shape, keepdims: bool) -> Value:
     return sum_in_any_order(x, axis, keepdims) if type(x) is np.ndarray else summed(x, axis, keepdims)
 
 
-def _mean(x: Value, axis: Shape, keepdims: bool) -> Value:
+def _mean(x: Value, axis: Shape, keepdims: Value) -> Value:
     if x.dtype.char not in "fd":
         return np.mean(x, axis, keepdims=keepdims)
     return sum_along(x, axis, keepdims) / count(x.shape, axis)
@@ -180,7 +180,7 @@ NUMPY[np.cumsum], NUMPY[np.cumprod] = _running(running_sum), _running(running_pr
 
 
 @implements(np.mean)
-def mean(a: Value, axis: Value = None, dtype: Value = None, *, keepdims: bool = False, where: Value = True) -> Value:
+def mean(a: Value, axis: Value = None, dtype: Value = None, *, keepdims: Value = False, where: Value = True) -> Value:
     a = as_array(a) if dtype is None else as_floats(a, dtype)
     if where is True:
         return averaged(a, axes_of(axis, a.ndim), keepdims)

@@ -59,8 +59,8 @@ def _shape(shape: Value) -> Shape:
 
 
 @implements(np.reshape)
-def reshape(a: Value, shape: Value = None, order: str = "C", *, newshape: Value = None, copy: Value = None) -> Value:
-    a, shape = as_array(a), _shape(newshape if shape is None else shape)
+def reshape(a: Value, shape: Value, order: str = "C", *, copy: Value = None) -> Value:
+    a, shape = as_array(a), _shape(shape)
     if order not in ("C", "F"):
         raise refuse("order", order)
     if copy:

@@ -7,7 +7,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ..core.op import NUMPY, Op, Value, define
 from .base import as_array, as_real, implements, refuse
 from .copies import detach
-from .indexing import along, take
+from .indexing import along, gather, scatter, take
+
+_MOST_SHIFTS = 16
 
 
 @implements(np.diff)
@@ -122,10 +124,21 @@ def _overlap_added(g: Value, axis: int) -> Value:
     return total
 
 
+def _overlap_expansion(g: Value, axis: int) -> Value:
+    count, size = g.shape[axis], g.shape[-1]
+    if size > _MOST_SHIFTS:
+        return None
+    shape = (*g.shape[:axis], count + size - 1, *g.shape[axis + 1 : -1])
+    first, *others = [scatter(gather(g, (..., i)), shape, along(axis, slice(i, i + count))) for i in range(size)]
+    return sum(others, first)
+
+
 windows: Op = define(
     "sliding_window_view", sliding_window_view, lambda g, out, x, size, axis: overlap_added(g, axis), views=True
 )
-overlap_added: Op = define("overlap_add", _overlap_added, lambda g, out, x, axis: windows(g, x.shape[-1], axis))
+overlap_added: Op = define(
+    "overlap_add", _overlap_added, lambda g, out, x, axis: windows(g, x.shape[-1], axis), expansion=_overlap_expansion
+)
 
 
 @implements(sliding_window_view)

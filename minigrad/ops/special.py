@@ -2,10 +2,10 @@
 
 import math
 from functools import partial
-from importlib import import_module
 from typing import Unpack
 
 import numpy as np
+lazy import scipy.special
 
 from ..core.op import Function, Knowledge, Op, Value, define
 from .activations import log_sigmoid, sigmoid
@@ -20,9 +20,7 @@ SCIPY: dict[str, Function] = {}  # What runs in place of each of its ufuncs.
 
 def from_scipy(name: str, *rules: Function | None, **knowledge: Unpack[Knowledge]) -> Op:
     knowledge["kind"] = "elementwise"
-    op = SCIPY[name] = define(
-        name, lambda *args: getattr(import_module("scipy.special"), name)(*args), *rules, **knowledge
-    )
+    op = SCIPY[name] = define(name, lambda *args: getattr(scipy.special, name)(*args), *rules, **knowledge)
     return op
 
 
@@ -61,7 +59,7 @@ log_ndtr = from_scipy("log_ndtr", lambda g, out, x: g * hazard(x))
 # The normal density over its CDF. Both underflow far to the left, where their ratio is about -x.
 hazard: Op = define(
     "normal_hazard",
-    lambda x: (_ROOT_2 / _ROOT_PI) / import_module("scipy.special").erfcx(-x / _ROOT_2),
+    lambda x: (_ROOT_2 / _ROOT_PI) / scipy.special.erfcx(-x / _ROOT_2),
     lambda g, out, x: -g * out * (x + out),
     kind="elementwise",
 )
@@ -107,6 +105,7 @@ SCIPY |= {
     "expit": lambda x: sigmoid(as_real(x)),
     "log_expit": lambda x: log_sigmoid(as_real(x)),
     "kl_div": lambda x, y: rel_entr(x, y) - x + y,
+    "huber": lambda delta, r: np.where(abs(r) <= delta, r**2 / 2, delta * (abs(r) - delta / 2))[()],
     "log1p": log1p,
     "expm1": expm1,
 }

@@ -70,7 +70,7 @@ def bincount(x: Value, weights: Value = None, minlength: int = 0) -> Value:
 
 @implements(np.average)
 def average(
-    a: Value, axis: Value = None, weights: Value = None, returned: bool = False, *, keepdims: bool = False
+    a: Value, axis: Value = None, weights: Value = None, returned: bool = False, *, keepdims: Value = False
 ) -> Value:
     a = as_array(a)
     weights = np.ones(a.shape, np.result_type(a.dtype, 1.0)) if weights is None else as_array(weights)

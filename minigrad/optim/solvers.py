@@ -16,7 +16,7 @@ from ..eager.sites import warn
 from ..eager.tensor import Tensor
 from ..ops.base import as_array
 from ..transforms import hessian, hvp, value_and_grad
-from ..transforms.trees import flatten
+from ..transforms.trees import DICTS, flatten
 
 MAX_HESSIAN = 2000  # With more parameters than this there are no standard errors.
 _WITH_HESSIAN = ("trust-exact", "dogleg", "trust-constr")
@@ -120,8 +120,8 @@ class _Problem:
         return covariance
 
 
-def _bounds_by_entry(bounds: dict[str, Value], params: Value) -> list[Value]:
-    names = list(params) if isinstance(params, dict) else []
+def _bounds_by_entry(bounds: Mapping[str, Value], params: Value) -> list[Value]:
+    names = list(params) if isinstance(params, DICTS) else []
     if unknown := [name for name in bounds if name not in names]:
         raise ValueError(f"bounds has {unknown}, but the names of the parameters are {names}")
     sizes = [sum(map(np.size, flatten(params[name], lists_of_numbers=True)[0])) for name in names]
@@ -146,7 +146,7 @@ def minimize(loss: Function, params: Value, args: Any = (), method: str | None =
         options["constraints"] = list(map(problem.flat_constraint, given if type(given) in (list, tuple) else [given]))
     if options.get("callback") is not None:
         options["callback"] = problem.watching(options["callback"])
-    if isinstance(bounds, dict):
+    if isinstance(bounds, DICTS):
         options["bounds"] = bounds = _bounds_by_entry(bounds, params)
     if bounds is not None:
         limits = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else np.array(bounds, float).T

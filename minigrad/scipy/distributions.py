@@ -34,7 +34,7 @@ def are_positive(*shapes: Value) -> Value:
 
 
 def or_scipys(method: Function) -> Function:
-    def call(self: "Distribution", *args: Value, **keywords: Value) -> Value:
+    def call(self: Distribution, *args: Value, **keywords: Value) -> Value:
         if has_tensor(args, keywords):
             return method(self, *args, **keywords)
         return getattr(getattr(stats, self.name), method.__name__)(*args, **keywords)
@@ -52,7 +52,7 @@ class Distribution:
             raise AttributeError(attribute)
         return getattr(getattr(stats, self.name), attribute)
 
-    def __call__(self, *args: Value, **keywords: Value) -> "Frozen":
+    def __call__(self, *args: Value, **keywords: Value) -> Frozen:
         return Frozen(self, args, keywords)
 
 

@@ -19,7 +19,7 @@ __getattr__ = the_rest_of(special)
 
 @_twin
 def logsumexp(
-    a: Value, axis: Value = None, b: Value = None, keepdims: bool = False, return_sign: bool = False
+    a: Value, axis: Value = None, b: Value = None, keepdims: Value = False, return_sign: bool = False
 ) -> Value:
     a = as_real(a)
     if b is None:

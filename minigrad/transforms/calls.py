@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 from functools import update_wrapper
 from itertools import takewhile
-from typing import TypeAlias
 
 from ..core.node import Node, leaf
 from ..core.op import Function, Value
@@ -20,7 +19,7 @@ from ..ops.copies import argument, identity
 from .gradients import pull_back
 from .trees import Tree, flatten
 
-Argnums: TypeAlias = int | Sequence[int]
+type Argnums = int | Sequence[int]
 
 
 class Call:

@@ -11,11 +11,11 @@ from ..eager.versions import dtype_of
 from ..ops.base import as_array
 from .calls import Argnums, Call, Transformed, is_recorded
 from .gradients import pull_back
-from .trees import Tree, flatten, in_order_of
+from .trees import DICTS, Tree, flatten, in_order_of
 
 
 def _gradient_of(call: Call) -> tuple[Node, Tree]:
-    if isinstance(call.result, tuple | dict):
+    if isinstance(call.result, (tuple, *DICTS)):
         raise TypeError(f"the function must return one number, not a {type(call.result).__name__}; or use mg.jacobian")
     root = node_of(call.result) if isinstance(call.result, Tensor) else call.outputs()[0][0]
     return root, call.like_inputs([call.derivative(g) for g in call.pull(root, first_gradient(root))])
@@ -46,7 +46,7 @@ def _real_dtype(node: Node) -> np.dtype[np.floating]:
 
 def _matching(vectors: Tree, nodes: list[Node], what: str) -> list[Value]:
     """The user's vector as a seed for each node."""
-    is_one_array = len(nodes) == 1 and not isinstance(vectors, dict) and _fits(vectors, nodes[0])
+    is_one_array = len(nodes) == 1 and not isinstance(vectors, DICTS) and _fits(vectors, nodes[0])
     leaves = [as_array(v) for v in ([vectors] if is_one_array else flatten(vectors, lists_of_numbers=True)[0])]
     given, expected = [v.shape for v in leaves], [node.shape for node in nodes]
     if given != expected:

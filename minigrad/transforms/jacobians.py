@@ -2,7 +2,6 @@
 
 from functools import partial
 from math import prod
-from typing import TypeAlias
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from .mapping import vmap
 from .trees import Tree
 from .unit_seeds import MOST_ENTRIES, for_unit_seeds
 
-Blocks: TypeAlias = list[list[Value]]  # For each result, its Jacobian for each input.
+type Blocks = list[list[Value]]  # For each result, its Jacobian for each input.
 _FEW = 3  # Up to this many sweeps are quicker one by one.
 
 

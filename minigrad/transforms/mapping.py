@@ -17,7 +17,7 @@ from ..eager.tensor import Tensor, wrap
 from ..graph.examples import Examples, NeedsEachExample
 from ..graph.stacks import moved
 from ..ops.base import as_array
-from .trees import Tree, branches, flatten
+from .trees import DICTS, Tree, branches, flatten
 
 _SMALLEST_PART = 16
 _NOT_SHARED = "out_axes is None for a result that depends on the mapped arguments"
@@ -33,7 +33,7 @@ def _axis_for_each_leaf(axes: Tree, tree: Tree, what: str, lists_of_numbers: boo
         return [axes if axes is None else operator.index(axes)] * count
     parts = branches(tree, lists_of_numbers)
     if parts is None or parts.keys() != given.keys():
-        found = "one array" if parts is None else list(parts) if isinstance(tree, dict) else f"{len(parts)} items"
+        found = "one array" if parts is None else list(parts) if isinstance(tree, DICTS) else f"{len(parts)} items"
         raise ValueError(f"{what} has {axes}, which does not fit {found}")
     return [
         axis for key, part in parts.items() for axis in _axis_for_each_leaf(given[key], part, what, lists_of_numbers)
@@ -56,7 +56,7 @@ class _Results(NamedTuple):
 class _Call:
     """`stacks` has the mapped leaves of the arguments, by their places among all the leaves."""
 
-    def __init__(self, mapped: "Mapped", args: tuple[Value, ...], keywords: dict[str, Value]) -> None:
+    def __init__(self, mapped: Mapped, args: tuple[Value, ...], keywords: dict[str, Value]) -> None:
         self.mapped = mapped
         self.leaves, self.like_arguments = flatten((args, keywords), lists_of_numbers=True)
         axes = _axis_for_each_leaf((mapped.in_axes, 0), (args, keywords), "in_axes", lists_of_numbers=True)

@@ -1,15 +1,16 @@
 """Nested lists, tuples and dicts of arrays. Whatever walks one does it by `branches` and `rebuilt`."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Number
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from ..eager.handle import Handle
 from ..eager.interpreter import current
 
-Tree: TypeAlias = Any
+type Tree = Any
+DICTS = (dict, frozendict)
 
 
 def _is_number(x: object) -> bool:
@@ -21,9 +22,9 @@ def _is_numbers(item: object) -> bool:
     return type(item) is list and len(item) > 0 and all(_is_number(x) or _is_numbers(x) for x in item)
 
 
-def branches(tree: Tree, lists_of_numbers: bool = False) -> dict[Any, Tree] | None:
+def branches(tree: Tree, lists_of_numbers: bool = False) -> Mapping[Any, Tree] | None:
     """The parts of a tree by their key or position, or None for a leaf."""
-    if isinstance(tree, dict):
+    if isinstance(tree, DICTS):
         return tree
     if isinstance(tree, list | tuple) and not (lists_of_numbers and _is_numbers(tree)):
         return dict(enumerate(tree))
@@ -32,8 +33,8 @@ def branches(tree: Tree, lists_of_numbers: bool = False) -> dict[Any, Tree] | No
 
 def rebuilt(kind: type, parts: dict[Any, Tree]) -> Tree:
     """The container of this kind that has these `branches`."""
-    if issubclass(kind, dict):
-        return parts
+    if issubclass(kind, DICTS):
+        return parts if issubclass(kind, dict) else frozendict(parts)
     make: Callable[[Iterable[Tree]], Tree] = getattr(kind, "_make", kind)
     return make(parts.values())
 
@@ -69,6 +70,6 @@ def in_order_of(template: Tree, tree: Tree) -> Tree:
         return tree
     if wanted.keys() == given.keys():
         return rebuilt(type(tree), {key: in_order_of(part, given[key]) for key, part in wanted.items()})
-    if isinstance(template, dict) and isinstance(tree, dict):
+    if isinstance(template, DICTS) and isinstance(tree, DICTS):
         raise ValueError(f"the vector has keys {list(tree)}, but needs {list(template)}")
     return tree

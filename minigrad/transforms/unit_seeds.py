@@ -33,7 +33,7 @@ class Stack(Operators):
         self.shape: Shape = layers.shape[1:]
         self.ndim = len(self.shape)
 
-    def _apply(self, op: Op, *operands: Value) -> "Stack":
+    def _apply(self, op: Op, *operands: Value) -> Stack:
         stacked = [type(x) is Stack for x in operands]
         return Stack(on_stacks(op, [x.layers if type(x) is Stack else x for x in operands], stacked))
 

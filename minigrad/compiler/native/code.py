@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from . import vector_math
 
-DType: TypeAlias = np.dtype[np.generic]
-Operand: TypeAlias = "Lanes | float"
-Index: TypeAlias = "Lanes | int"
+type DType = np.dtype[np.generic]
+type Operand = "Lanes | float"
+type Index = "Lanes | int"
 BOOL, INT = np.dtype(bool), np.dtype(np.int64)
 _UNROLLED = 4  # A loop of up to this many turns may be written out.
 
@@ -26,7 +25,7 @@ class Lanes:
 
     __slots__ = ("code", "name", "dtype", "width")
 
-    def __init__(self, code: "Code", name: str, dtype: DType, width: int = 1) -> None:
+    def __init__(self, code: Code, name: str, dtype: DType, width: int = 1) -> None:
         self.code, self.name, self.dtype, self.width = code, name, dtype, width
 
     @property
@@ -36,88 +35,88 @@ class Lanes:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
-    def _result(self, instruction: str, dtype: DType | None = None) -> "Lanes":
+    def _result(self, instruction: str, dtype: DType | None = None) -> Lanes:
         return Lanes(self.code, self.code.emit(instruction), dtype or self.dtype, self.width)
 
-    def like(self, x: Operand) -> "Lanes":
+    def like(self, x: Operand) -> Lanes:
         return x if isinstance(x, Lanes) else self.code.constant(x, self.dtype)
 
-    def _pair(self, other: Operand) -> tuple["Lanes", "Lanes"]:
+    def _pair(self, other: Operand) -> tuple[Lanes, Lanes]:
         other = self.like(other)
         width = max(self.width, other.width)
         return self.spread(width), other.spread(width)
 
     # Arithmetic
 
-    def _binary(self, for_floats: str, for_integers: str, other: Operand) -> "Lanes":
+    def _binary(self, for_floats: str, for_integers: str, other: Operand) -> Lanes:
         x, y = self._pair(other)
         name = for_floats + self.code.rounding if x.dtype.kind == "f" else for_integers
         return x._result(f"{name} {x}, {y.name}")
 
-    def __add__(self, other: Operand) -> "Lanes":
+    def __add__(self, other: Operand) -> Lanes:
         return self._binary("fadd", "add", other)
 
-    def __sub__(self, other: Operand) -> "Lanes":
+    def __sub__(self, other: Operand) -> Lanes:
         return self._binary("fsub", "sub", other)
 
-    def __mul__(self, other: Operand) -> "Lanes":
+    def __mul__(self, other: Operand) -> Lanes:
         return self._binary("fmul", "mul", other)
 
-    def __truediv__(self, other: Operand) -> "Lanes":
+    def __truediv__(self, other: Operand) -> Lanes:
         return self._binary("fdiv", "sdiv", other)
 
-    def __rsub__(self, other: float) -> "Lanes":
+    def __rsub__(self, other: float) -> Lanes:
         return self.like(other) - self
 
-    def __rtruediv__(self, other: float) -> "Lanes":
+    def __rtruediv__(self, other: float) -> Lanes:
         return self.like(other) / self
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __and__(self, other: Operand) -> "Lanes":
+    def __and__(self, other: Operand) -> Lanes:
         return self._binary("", "and", other)
 
-    def __or__(self, other: Operand) -> "Lanes":
+    def __or__(self, other: Operand) -> Lanes:
         return self._binary("", "or", other)
 
-    def __invert__(self) -> "Lanes":
+    def __invert__(self) -> Lanes:
         return self._binary("", "xor", True)
 
-    def __lshift__(self, other: Operand) -> "Lanes":
+    def __lshift__(self, other: Operand) -> Lanes:
         return self._binary("", "shl", other)
 
-    def __rshift__(self, other: Operand) -> "Lanes":
+    def __rshift__(self, other: Operand) -> Lanes:
         return self._binary("", "ashr", other)
 
-    def __abs__(self) -> "Lanes":
+    def __abs__(self) -> Lanes:
         return self.intrinsic("fabs") if self.dtype.kind == "f" else (self < 0).select(0 - self, self)
 
     # Comparisons and choices
 
-    def _compare(self, for_floats: str, for_integers: str, other: Operand) -> "Lanes":
+    def _compare(self, for_floats: str, for_integers: str, other: Operand) -> Lanes:
         x, y = self._pair(other)
         test = f"fcmp {for_floats}" if x.dtype.kind == "f" else f"icmp {for_integers}"
         return x._result(f"{test} {x}, {y.name}", BOOL)
 
-    def __lt__(self, other: Operand) -> "Lanes":
+    def __lt__(self, other: Operand) -> Lanes:
         return self._compare("olt", "slt", other)
 
-    def __le__(self, other: Operand) -> "Lanes":
+    def __le__(self, other: Operand) -> Lanes:
         return self._compare("ole", "sle", other)
 
-    def __gt__(self, other: Operand) -> "Lanes":
+    def __gt__(self, other: Operand) -> Lanes:
         return self._compare("ogt", "sgt", other)
 
-    def __ge__(self, other: Operand) -> "Lanes":
+    def __ge__(self, other: Operand) -> Lanes:
         return self._compare("oge", "sge", other)
 
-    def __eq__(self, other: Operand) -> "Lanes":  # type: ignore[override]
+    def __eq__(self, other: Operand) -> Lanes:  # type: ignore[override]
         return self._compare("oeq", "eq", other)
 
-    def __ne__(self, other: Operand) -> "Lanes":  # type: ignore[override]
+    def __ne__(self, other: Operand) -> Lanes:  # type: ignore[override]
         return self._compare("une", "ne", other)
 
-    def select(self, x: Operand, y: Operand) -> "Lanes":
+    def select(self, x: Operand, y: Operand) -> Lanes:
         """`np.where(self, x, y)`. One of the two must be lanes."""
         typed = x if isinstance(x, Lanes) else y
         assert isinstance(typed, Lanes)
@@ -128,13 +127,13 @@ class Lanes:
 
     # Functions
 
-    def intrinsic(self, name: str, *others: "Lanes") -> "Lanes":
+    def intrinsic(self, name: str, *others: Lanes) -> Lanes:
         """A function that the processor has an instruction for."""
         suffix = f"f{8 * self.dtype.itemsize}" if self.width == 1 else f"v{self.width}f{8 * self.dtype.itemsize}"
         args = [str(x.spread(self.width)) for x in (self, *others)]
         return Lanes(self.code, self.code.call(self.type, f"llvm.{name}.{suffix}", *args), self.dtype, self.width)
 
-    def function(self, name: str, *others: "Lanes") -> "Lanes":
+    def function(self, name: str, *others: Lanes) -> Lanes:
         """A function of C's mathematics library: from `vector_math` if it is there, and otherwise entry by entry."""
         if name in vector_math.FUNCTIONS:
             return self.code.shared(name, vector_math.FUNCTIONS[name], self)
@@ -143,7 +142,7 @@ class Lanes:
         results = [self.code.call("double", name, *[str(x.lane(i)) for x in args]) for i in range(width)]
         return side_by_side([Lanes(self.code, result, np.dtype(float)) for result in results]).astype(self.dtype)
 
-    def astype(self, dtype: DTypeLike) -> "Lanes":
+    def astype(self, dtype: DTypeLike) -> Lanes:
         old, new = self.dtype, np.dtype(dtype)
         if type_name(old) == type_name(new):
             return Lanes(self.code, self.name, new, self.width)
@@ -157,18 +156,18 @@ class Lanes:
             cast = "trunc" if new.itemsize < old.itemsize else "sext" if old.kind == "i" else "zext"
         return self._result(f"{cast} {self} to {type_name(new, self.width)}", new)
 
-    def view(self, dtype: DTypeLike) -> "Lanes":
+    def view(self, dtype: DTypeLike) -> Lanes:
         """The same bits as another type."""
         return self._result(f"bitcast {self} to {type_name(np.dtype(dtype), self.width)}", np.dtype(dtype))
 
     # Moving entries between lanes
 
-    def lane(self, i: int) -> "Lanes":
+    def lane(self, i: int) -> Lanes:
         if self.width == 1:
             return self
         return Lanes(self.code, self.code.emit(f"extractelement {self}, i32 {i}"), self.dtype)
 
-    def pick(self, lanes: list[int], filling: float = 0) -> "Lanes":
+    def pick(self, lanes: list[int], filling: float = 0) -> Lanes:
         """These lanes. One past the last stands for `filling`."""
         if len(lanes) == 1:
             return self.lane(lanes[0])
@@ -178,7 +177,7 @@ class Lanes:
         name = self.code.emit(f"shufflevector {self}, {self.like(filling).spread(self.width)}, {order}")
         return Lanes(self.code, name, self.dtype, len(lanes))
 
-    def resized(self, width: int) -> "Lanes":
+    def resized(self, width: int) -> Lanes:
         """The first lanes, or these and some more that hold anything."""
         if width == self.width:
             return self
@@ -186,7 +185,7 @@ class Lanes:
         name = self.code.emit(f"shufflevector {self}, {self.type} poison, <{width} x i32> <{order}>")
         return Lanes(self.code, name, self.dtype, width)
 
-    def spread(self, width: int) -> "Lanes":
+    def spread(self, width: int) -> Lanes:
         """One entry in every lane."""
         if self.width == width:
             return self
@@ -285,7 +284,7 @@ class Code:
             return ""
         return self.emit(instruction)
 
-    def shared(self, name: str, function: "vector_math.Function", x: Lanes) -> Lanes:
+    def shared(self, name: str, function: vector_math.Function, x: Lanes) -> Lanes:
         """`function(x)`, written once for each type. On vectors outside a loop it stays a call, to compile sooner."""
         is_inlined = self._depth > 0 or x.width == 1
         name = f"{name}_{x.dtype.name}_{x.width}{'_inlined' if is_inlined else ''}"

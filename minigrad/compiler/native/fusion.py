@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 from ...core.op import Shape
-from ...graph.expression import Step, base_of
+from ...graph.expression import LONGEST_TURNED, Step, base_of
 from ...ops.arithmetic import add, multiply, subtract
 from ...ops.discrete import less
 from ...ops.products import matmul
@@ -16,7 +16,7 @@ _CHEAP = (add, subtract, multiply, less, choose)
 _MAX_FUSED = 64  # Steps in one loop.
 _MAX_REPEATED = 3  # Steps that are computed again for one operand.
 _WORTH_REPEATING = 2048  # Entries.
-_SHORT, _SHORT_TO_REDUCE = 12, 24  # Lengths up to which a last axis makes poor use of the lanes.
+_SHORT, _SHORT_TO_REDUCE = 12, LONGEST_TURNED  # Lengths up to which a last axis makes poor use of the lanes.
 
 
 @dataclass(eq=False)

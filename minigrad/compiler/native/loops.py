@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from ...core.op import Op, Shape
 from ...ops.arithmetic import add, multiply
@@ -13,7 +13,7 @@ from .code import Code, Index, Lanes, Variable
 from .machine import registers
 from .places import Place
 
-Compute: TypeAlias = Callable[[list[Lanes]], Sequence[Lanes]]
+type Compute = Callable[[list[Lanes]], Sequence[Lanes]]
 
 _TINY = 48  # Instructions up to which loops are written out.
 _IN_CACHE = 1 << 15  # Entries up to which the order of the loops hardly matters to the memory.

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.op import Shape, Value
-from ...graph.expression import Step
+from ...graph.expression import Step, strides_only
 from ...ops.indexing import Key, gather, spelled_out
 from ...ops.shapes import broadcast, permuted
+from ...ops.signals import windows
 from ..rows import Block
 from .code import Code, DType, Index, Lanes, side_by_side, type_name
 
@@ -34,14 +35,14 @@ class Place(NamedTuple):
     strides: Shape
     dtype: DType
 
-    def with_strides(self, strides: Value) -> "Place":
+    def with_strides(self, strides: Value) -> Place:
         return Place(self.base, self.offset, tuple(strides), self.dtype)
 
-    def stretched(self, own: Shape, shape: Shape) -> "Place":
+    def stretched(self, own: Shape, shape: Shape) -> Place:
         strides = [0 if n == 1 and type(n) is not Block else stride for n, stride in zip(own, self.strides)]
         return self.with_strides([0] * (len(shape) - len(own)) + strides)
 
-    def indexed(self, shape: Shape, key: Key) -> "Place":
+    def indexed(self, shape: Shape, key: Key) -> Place:
         axes, offset, strides = iter(zip(shape, self.strides)), self.offset, []
         for part in spelled_out(key, len(shape)):
             if part is None:
@@ -56,7 +57,7 @@ class Place(NamedTuple):
                 offset += stride * picked
         return Place(self.base, offset, tuple(strides), self.dtype)
 
-    def viewed(self, view: Step) -> "Place":
+    def viewed(self, view: Step) -> Place:
         """The place of a view, if this is the place of its operand."""
         before = view.args[0].shape
         if view.op is gather:
@@ -65,10 +66,14 @@ class Place(NamedTuple):
             return self.with_strides(self.strides[axis] for axis in view.args[1])
         if view.op is broadcast:
             return self.stretched(before, view.shape)
+        if view.op is windows:
+            return self.with_strides((*self.strides, self.strides[view.args[2]]))
+        if [n for n in before if n != 1] != [n for n in view.shape if n != 1]:
+            return self.with_strides(strides_only(before, self.strides).reshape(view.shape, copy=False).strides)
         kept = iter([stride for n, stride in zip(before, self.strides) if n != 1 or type(n) is Block])
         return self.with_strides(next(kept) if n != 1 or type(n) is Block else 0 for n in view.shape)
 
-    def moved(self, steps: Index, stride: int) -> "Place":
+    def moved(self, steps: Index, stride: int) -> Place:
         if not isinstance(steps, Lanes):
             return Place(self.base, self.offset + steps * stride, self.strides, self.dtype)
         if not stride:
@@ -76,10 +81,10 @@ class Place(NamedTuple):
         base = steps.code.emit(f"getelementptr [{self.dtype.itemsize} x i8], ptr {self.base}, {steps * stride}")
         return Place(base, self.offset, self.strides, self.dtype)
 
-    def row(self, i: Index) -> "Place":
+    def row(self, i: Index) -> Place:
         return self.moved(i, self.strides[0]).with_strides(self.strides[1:])
 
-    def at(self, row: Index, column: Index) -> "Place":
+    def at(self, row: Index, column: Index) -> Place:
         """Of a matrix, the part that begins at this entry."""
         return self.moved(row, self.strides[0]).moved(column, self.strides[1])
 

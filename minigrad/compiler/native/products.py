@@ -1,7 +1,7 @@
 """Matrix products that are small, or one block of a job. A tile of the result stays in registers while it adds up."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from ...core.op import Shape
 from .code import Code, Lanes, Variable, power_of_two
@@ -9,7 +9,7 @@ from .loops import SUM, copy
 from .machine import registers
 from .places import Place, dense, length_in
 
-Scratch: TypeAlias = Callable[[Shape, Place], Place]  # Room for a copy of this shape of something.
+type Scratch = Callable[[Shape, Place], Place]  # Room for a copy of this shape of something.
 _TINY = 256  # Multiplications.
 _IN_FLIGHT = 8  # Additions that a processor works on at once.
 
@@ -25,7 +25,7 @@ class Product(NamedTuple):
     out: Place
     adds: bool
 
-    def transposed(self) -> "Product":
+    def transposed(self) -> Product:
         a, b, out = (place.with_strides(place.strides[::-1]) for place in (self.b, self.a, self.out))
         return Product(self.n, self.k, self.m, a, b, out, self.adds)
 

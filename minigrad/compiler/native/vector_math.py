@@ -5,12 +5,12 @@ Each is within 2 ulp. They allow fused multiply-adds but no reordering, which wo
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-Lanes: TypeAlias = Any  # `code.Lanes`, whose `function` method calls these.
-Function: TypeAlias = Callable[[Lanes], Lanes]
+type Lanes = Any  # `code.Lanes`, whose `function` method calls these.
+type Function = Callable[[Lanes], Lanes]
 
 
 class _Format(NamedTuple):

@@ -1,7 +1,7 @@
 """Which of a function's arguments are checked, and which part of `analytic`'s result goes with each."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import combinations
 
@@ -11,7 +11,7 @@ from ...core.op import Function, Value
 from ...eager.parameters import parameter_of
 from ...eager.tensor import Tensor
 from ...ops.base import as_array
-from ...transforms.trees import branches, flatten
+from ...transforms.trees import DICTS, branches, flatten
 
 
 def plain(x: Value) -> Value:
@@ -41,7 +41,7 @@ def _is_container(arg: Value) -> bool:
 def _kinds(arg: Value) -> set[str]:
     try:
         return {as_array(x).dtype.kind for x in _leaves(arg)} or {"other"}
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return {"other"}
 
 
@@ -60,22 +60,22 @@ def default_argnums(args: Sequence[Value]) -> list[int]:
     return wanted or (sorted({*numeric[:1], *real}) if real else numeric)
 
 
-def _entry(given: dict[object, Value], key: object) -> Value:
+def _entry(given: Mapping[object, Value], key: object) -> Value:
     return given.get(key, given.get(f"d{key}"))
 
 
 def aligned(arg: Value, given: Value) -> list[Value]:
     """The analytic gradient for each array of an argument. In a dict, the key "dW" serves for "W"."""
     arg = tree_of(arg)
-    if isinstance(arg, dict):
-        if missing := [key for key in arg if not isinstance(given, dict) or _entry(given, key) is None]:
+    if isinstance(arg, DICTS):
+        if missing := [key for key in arg if not isinstance(given, DICTS) or _entry(given, key) is None]:
             raise ValueError(f"analytic must be a dict with a gradient for each key; it has none for {missing}")
         return [x for key, value in arg.items() for x in aligned(value, _entry(given, key))]
     if _is_container(arg):
         if not hasattr(given, "__len__") or len(given) != len(arg):
             raise ValueError(f"analytic must give {len(arg)} gradients for an argument that holds {len(arg)} arrays")
         return [x for value, part in zip(arg, given) for x in aligned(value, part)]
-    if isinstance(given, dict):
+    if isinstance(given, DICTS):
         raise ValueError(f"analytic gave a dict with keys {list(given)}, which match no argument; set argnums")
     return [plain(given)]
 
@@ -89,7 +89,7 @@ def _fits(arg: Value, given: Value) -> bool:
 def per_argument(f: Function, args: Sequence[Value], given: Value, argnums: list[int] | None) -> dict[int, Value]:
     """Pair an analytic gradient, or several, with their arguments: by `argnums`, by name, by shape or in order."""
     chosen, labels = argnums or default_argnums(args), labels_of(f, len(args))
-    if isinstance(given, dict) and not any(isinstance(tree_of(args[i]), dict) for i in chosen):
+    if isinstance(given, DICTS) and not any(isinstance(tree_of(args[i]), DICTS) for i in chosen):
         if stubs := [labels[i] for i in chosen if given.get(f"d{labels[i]}", given.get(labels[i], 0)) is None]:
             raise ValueError(
                 f"analytic gave None as the gradient for {', '.join(stubs)}; leave out one that is not wanted"
@@ -110,14 +110,14 @@ def per_argument(f: Function, args: Sequence[Value], given: Value, argnums: list
         return sum(_fits(args[i], part) for i, part in zip(positions, parts))
 
     # One gradient of the wrong shape is more likely a mistake than meant for a later argument.
-    may_move = len(chosen) <= 12 and (len(parts) > 1 or isinstance(parts[0], dict))
+    may_move = len(chosen) <= 12 and (len(parts) > 1 or isinstance(parts[0], DICTS))
     chosen = list(max(combinations(chosen, len(parts)), key=score)) if may_move else chosen
     return {i: part for i, part in zip(chosen, parts) if part is not None}
 
 
 def with_named(f: Function, args: Sequence[Value], result: Value, paired: dict[int, Value]) -> dict[int, Value]:
     """Beside the keys of a dict argument, a dict of gradients may have one for another argument, such as "dX"."""
-    if not isinstance(result, dict):
+    if not isinstance(result, DICTS):
         return paired
     named = {i: _entry(result, label) for i, label in enumerate(labels_of(f, len(args))) if _kinds(args[i]) == {"f"}}
     return paired | {i: part for i, part in named.items() if part is not None and i not in paired}
@@ -143,6 +143,6 @@ def left_over(result: Value, args: Sequence[Value], paired: dict[int, Value]) ->
 
 
 def _parts_for(arg: Value, given: Value) -> list[Value]:
-    if isinstance(arg, dict):
+    if isinstance(arg, DICTS):
         return [x for key, value in arg.items() for x in _parts_for(tree_of(value), _entry(given, key))]
-    return [given, *_leaves(given)] if not isinstance(given, dict) else [given]
+    return [given, *_leaves(given)] if not isinstance(given, DICTS) else [given]

@@ -5,7 +5,6 @@ import pickle
 import random
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
-from typing import TypeAlias
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from ...eager.generators import random_state, set_random_state
 from ...eager.handle import Handle
 from .rewriting import is_users
 
-Source: TypeAlias = np.random.BitGenerator | np.random.RandomState | random.Random
+Source = np.random.BitGenerator | np.random.RandomState | random.Random
 _MOST_OBJECTS = 100_000
 
 

@@ -324,7 +324,7 @@ def _is_helper(f: object, like: FunctionType) -> bool:
 
 def _parts_of(node: ast.AST) -> Iterator[ast.expr]:
     """The expressions inside one, but for the functions that are called."""
-    if isinstance(node, ast.JoinedStr):  # Before Python 3.12, its parts do not know their places.
+    if isinstance(node, ast.JoinedStr):  # What is only printed is no part of a derivation.
         return
     if isinstance(node, ast.expr) and not isinstance(node, ast.Slice | ast.Tuple | ast.Starred):
         yield node

@@ -54,12 +54,12 @@ class Event:
 
     statement: Statement
     scope: dict[str, Value]
-    inputs: list["Event | Array"] = field(default_factory=list)
-    reads: dict[str, "Event | Array"] = field(default_factory=dict)  # Those inputs that it names.
+    inputs: list[Event | Array] = field(default_factory=list)
+    reads: dict[str, Event | Array] = field(default_factory=dict)  # Those inputs that it names.
     value: Value = None  # An array, if it is a number or has numbers.
     before: Value = None  # What its target held.
     name: str | None = None
-    caller: "Event | None" = None
+    caller: Event | None = None
 
 
 def is_a_read(node: ast.AST) -> bool:
@@ -85,7 +85,7 @@ def evaluated(node: ast.expr, scope: dict[str, Value]) -> Value:
         return scope.get(node.id)
     try:
         return eval(ast.unparse(node), scope) if is_a_read(node) else None
-    except (LookupError, AttributeError, NameError, TypeError, ValueError):
+    except LookupError, AttributeError, NameError, TypeError, ValueError:
         return None
 
 

@@ -17,7 +17,7 @@ from ...eager.snapshots import own
 from ...eager.tensor import Tensor, parameter, wrap
 from ...ops.base import as_array
 from ...transforms import gradients
-from ...transforms.trees import flatten, paths
+from ...transforms.trees import DICTS, flatten, paths
 from ..formula import Formula, derive
 from ..names.naming import Naming
 from ..names.scope import Scope
@@ -81,7 +81,7 @@ class Problem:
     def loss(self, leaves: list[Value]) -> Value:
         with self._at(leaves) as args:
             out = self.f(*args)
-        if isinstance(out, tuple | dict):
+        if isinstance(out, (tuple, *DICTS)):
             raise ValueError("the function must return the loss alone; pass `lambda *args: f(*args)[0]`")
         out = as_array(out)
         if out.dtype == np.float32:

@@ -33,7 +33,7 @@ class Unwatchable(Exception):
 class Hook:
     """The changed code calls `before`, then `instead` if that says so or else its own statement, and then `after`."""
 
-    def __init__(self, watch: "Watch", statement: Statement) -> None:
+    def __init__(self, watch: Watch, statement: Statement) -> None:
         self.watch, self.statement = watch, statement
         self.replacement: Replacement | None = None
 
@@ -58,7 +58,7 @@ def _scope_of(frame: FrameType) -> dict[str, Value]:
 
 
 class _Hooked(Rewriter):
-    def __init__(self, watch: "Watch", source: Source, filename: str) -> None:
+    def __init__(self, watch: Watch, source: Source, filename: str) -> None:
         super().__init__(source, filename)
         self.watch, self.originals = watch, dict(zip(ast.walk(self.tree), ast.walk(source.tree)))
 
@@ -75,7 +75,7 @@ class _Hooked(Rewriter):
         elif isinstance(node, ast.Dict):
             node.values = [self._watched(part) for part in node.values]
         elif isinstance(node, ast.DictComp):
-            node.value = self._watched(node.value)
+            node.value = node.value and self._watched(node.value)
         elif isinstance(node, ast.ListComp | ast.GeneratorExp):
             node.elt = self._watched(node.elt)
         elif not isinstance(node, ast.Starred | ast.Lambda):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable
 from itertools import permutations
-from typing import TypeAlias
 
 import numpy as np
 
@@ -28,7 +27,7 @@ from .polynomial import (
     total,
 )
 
-Power: TypeAlias = tuple[Factor, Rational]
+type Power = tuple[Factor, Rational]
 
 
 class Algebra(Arrays):

@@ -1,7 +1,5 @@
 """Layouts, and the transposes and new axes that lead from one to another."""
 
-from typing import TypeAlias
-
 from ...core.op import Shape, Value
 from ...graph.expression import Step
 from ...ops.arithmetic import multiply
@@ -11,7 +9,7 @@ from ...ops.shapes import permuted, reshaped
 from ..notation import ONES, is_a, ndim_of, step
 from .polynomial import Index
 
-Layout: TypeAlias = tuple[Index | None, ...]
+type Layout = tuple[Index | None, ...]
 
 
 def layout_of(shape: Shape) -> Layout:

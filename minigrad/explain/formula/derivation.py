@@ -37,7 +37,7 @@ class Gradient:
     closed: Polynomial = ZERO
     by_round: list[tuple[int, Polynomial, Polynomial]] = field(default_factory=list)  # What a loop has sent.
 
-    def __add__(self, other: "Gradient") -> "Gradient":
+    def __add__(self, other: Gradient) -> Gradient:
         self.by_round += other.by_round
         return Gradient(self.chained + other.chained, self.closed + other.closed, self.by_round)
 

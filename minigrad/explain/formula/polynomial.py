@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import count
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-Rational: TypeAlias = Fraction | int
+type Rational = Fraction | int
 _serials = count()
 
 
@@ -45,11 +45,11 @@ class Pick(NamedTuple):
     """An index that is looked up: a number, a round, or the entry of a range or of an array at other positions."""
 
     table: int | Round | range | Base
-    args: tuple["Position", ...] = ()
+    args: tuple[Position, ...] = ()
 
 
-Position: TypeAlias = Index | Pick
-Key: TypeAlias = tuple[object, ...]
+type Position = Index | Pick
+type Key = tuple[object, ...]
 
 
 def key_of(position: Position) -> Key:
@@ -98,8 +98,8 @@ class Entry(_Keyed):
         self._hash = hash(self.key)
 
 
-Factor: TypeAlias = "Entry | Polynomial"
-Monomial: TypeAlias = tuple[tuple[Factor, Rational], ...]  # Factors and their exponents, in order.
+type Factor = "Entry | Polynomial"
+type Monomial = tuple[tuple[Factor, Rational], ...]  # Factors and their exponents, in order.
 
 
 def _plain(x: Rational) -> Rational:
@@ -129,28 +129,28 @@ class Polynomial(_Keyed):
     def __bool__(self) -> bool:
         return bool(self.terms)
 
-    def __add__(self, other: "Polynomial") -> "Polynomial":
+    def __add__(self, other: Polynomial) -> Polynomial:
         return Polynomial(self.terms + other.terms) if self.terms and other.terms else self or other
 
-    def __neg__(self) -> "Polynomial":
+    def __neg__(self) -> Polynomial:
         return self.scaled(-1)
 
-    def __sub__(self, other: "Polynomial") -> "Polynomial":
+    def __sub__(self, other: Polynomial) -> Polynomial:
         return self + -other
 
-    def __mul__(self, other: "Polynomial") -> "Polynomial":
+    def __mul__(self, other: Polynomial) -> Polynomial:
         return product([(self, 1), (other, 1)])
 
-    def __truediv__(self, other: "Polynomial") -> "Polynomial":
+    def __truediv__(self, other: Polynomial) -> Polynomial:
         return product([(self, 1), (other, -1)])
 
-    def __pow__(self, exponent: Rational) -> "Polynomial":
+    def __pow__(self, exponent: Rational) -> Polynomial:
         return product([(self, exponent)])
 
-    def scaled(self, by: Rational) -> "Polynomial":
+    def scaled(self, by: Rational) -> Polynomial:
         return self if by == 1 else Polynomial((monomial, coefficient * by) for monomial, coefficient in self.terms)
 
-    def summands(self) -> list["Polynomial"]:
+    def summands(self) -> list[Polynomial]:
         return [Polynomial([term]) for term in self.terms]
 
     @property

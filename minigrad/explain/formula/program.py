@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from ..names.name import Member, Name
 from ..names.naming import Naming
 from ..names.operands import Operand, operands_of
 
-View: TypeAlias = Callable[[Node], Node]  # A node as it was typed, or the stable form to show in its place.
+type View = Callable[[Node], Node]  # A node as it was typed, or the stable form to show in its place.
 
 
 class Program:

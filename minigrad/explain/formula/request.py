@@ -181,7 +181,7 @@ class Request:
         """Where a formula's value is autograd's, and then where it is finite."""
         try:
             value = np.asarray(eval(found.code, dict(found.namespace)), float).reshape(self.shape)
-        except (ArithmeticError, LookupError, TypeError, ValueError, AttributeError):
+        except ArithmeticError, LookupError, TypeError, ValueError, AttributeError:
             value = np.full(self.shape, np.pi)
         if self.is_jacobian:
             value = np.tensordot(self.probe, value, np.ndim(self.probe))

@@ -1,7 +1,6 @@
 """The ops that only the engine has a use for, in the ones that a textbook has."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from ...core.op import Function, Op, Shape, Value
 from ...core.tensor import Operators
@@ -16,7 +15,7 @@ from ...ops.selection import absolute, gate
 from ...ops.shapes import permuted, reshaped
 from ...ops.statistics import centred
 
-Make: TypeAlias = Callable[[Op, Sequence[Value], Shape], Value]  # The expression for an op, given its result's shape.
+type Make = Callable[[Op, Sequence[Value], Shape], Value]  # The expression for an op, given its result's shape.
 
 
 def _cofactors(a: Value) -> Value:
@@ -59,7 +58,7 @@ class _Operand(Operators):
     def shape(self) -> Shape:
         return getattr(self.expression, "shape", ())
 
-    def _apply(self, op: Op, *operands: Value) -> "_Operand":
+    def _apply(self, op: Op, *operands: Value) -> _Operand:
         flow = flow_of(op, operands)
         shape = flow.shape if flow else self.shape[:-2] if op is det else self.shape
         return _Operand(self.make, self.make(op, [_unwrapped(x) for x in operands], shape))

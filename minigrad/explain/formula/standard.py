@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby, islice, permutations, product
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from .polynomial import Index, Pick, Polynomial, Position
 
-Renaming: TypeAlias = Mapping[Position, Position]
+type Renaming = Mapping[Position, Position]
 _MOST_ORDERS = 120
 
 

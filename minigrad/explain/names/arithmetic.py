@@ -5,7 +5,6 @@ None of the user's code is run. Whatever is not one of the few operations here i
 
 import ast
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from ...ops.products import matmul
 from ...ops.shapes import permuted
 from .source import text_of
 
-Atoms: TypeAlias = dict[str, Node]  # By their text.
+type Atoms = dict[str, Node]  # By their text.
 _OPERATORS: dict[type, Op] = {
     ast.Add: add,
     ast.Sub: subtract,

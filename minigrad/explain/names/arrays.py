@@ -19,7 +19,7 @@ def is_obvious(value: Value) -> bool:
         return True
     if x.dtype.kind in "iu" and x.size in x.shape:
         return np.array_equal(x.ravel(), np.arange(x.size))
-    return x.ndim == 2 and len(x) == x.shape[1] and np.count_nonzero(x) == len(x) and bool(np.all(x.diagonal() == 1))
+    return x.ndim == 2 and x.size == len(x) ** 2 and np.count_nonzero(x) == len(x) and bool(np.all(x.diagonal() == 1))
 
 
 def _is_one_hot(x: Value) -> bool:

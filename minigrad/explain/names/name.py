@@ -21,7 +21,7 @@ class Name:
     is_known: bool = True  # False if the value only fits the products that the user typed it in.
     is_compound: bool = False  # Its text is an expression, which needs brackets.
 
-    def gradient(self, leading: Shape = ()) -> "Name":
+    def gradient(self, leading: Shape = ()) -> Name:
         return Name("d" + self.text, leading + self.shape, of=self.text, is_family=self.is_family)
 
 

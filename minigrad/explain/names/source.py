@@ -43,7 +43,7 @@ class Source:
 def _parsed(text: str) -> Source | None:
     try:
         return Source(text) if text else None
-    except (SyntaxError, ValueError, RecursionError):
+    except SyntaxError, ValueError, RecursionError:
         return None
 
 

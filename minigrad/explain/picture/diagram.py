@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from .figures import Figure, Line, Products, Quantity
 
 # A block stands for several values. What is "outside" comes into a box that has been opened.
-Kind: TypeAlias = Literal["value", "result", "constant", "block", "fault", "outside"]
+type Kind = Literal["value", "result", "constant", "block", "fault", "outside"]
 
 
 class Frame(NamedTuple):
@@ -60,7 +60,7 @@ class Box:
     held: str = ""  # The parameters that only it uses, if they have no boxes.
     is_spelled_out: bool = True  # Its heading is its whole equation.
     is_brief: bool = False  # In a crowded picture, the reasons are left to the tables and the page's captions.
-    inside: Callable[[], "Diagram"] | None = None  # The picture of what is folded into it.
+    inside: Callable[[], Diagram] | None = None  # The picture of what is folded into it.
 
 
 @dataclass(eq=False)

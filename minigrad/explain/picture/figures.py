@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -129,7 +129,7 @@ def _rounds_to(x: float, total: float) -> bool:
     return math.isfinite(x) and float(f"{x:.{digits}g}") == as_printed(total)
 
 
-Line: TypeAlias = Sequence[str | Figure | Products]
+type Line = Sequence[str | Figure | Products]
 
 
 def written(line: Line) -> str:

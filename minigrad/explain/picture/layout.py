@@ -5,12 +5,12 @@ A wire that leaves its band ends in a tag, and goes on from a tag in the later b
 
 import math
 from collections import defaultdict
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from .cells import WIRE_SIZE, Size, cells_of, label_of, size_of
 from .diagram import Box, Diagram, Wire
 
-Direction: TypeAlias = Literal["right", "down"]
+type Direction = Literal["right", "down"]
 
 _DIRECTIONS: tuple[Direction, ...] = ("right", "down")
 SLIDE = Size(1920, 1080)  # Text of the smallest size is legible on a slide that holds so many points.

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ..names.source import typed_at
 _MOST_LOOPS = 16
 _FEWEST_ROUNDS = 3
 _MOST_SHIFTS = 200
-_Place: TypeAlias = tuple[ast.AST, frozenset[ast.AST]]  # A function, and the loops in it that an op stands in.
+type _Place = tuple[ast.AST, frozenset[ast.AST]]  # A function, and the loops in it that an op stands in.
 
 
 @dataclass(eq=False)
@@ -31,7 +31,7 @@ class Span:
     kind: Literal["call", "module", "round", "loop"]
     key: object
     label: str = ""
-    rounds: list["Span"] = field(default_factory=list)
+    rounds: list[Span] = field(default_factory=list)
 
     def __len__(self) -> int:
         return self.stop - self.start

@@ -1,7 +1,7 @@
 """What the page's script is told: the pictures, their steps, their numbers, and the tape for "what if"."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ..scene import Scene
 from .replay import CannotReplay, Replay
 from .steps import Step, Stepper
 
-Json: TypeAlias = object
+type Json = object
 
 MOST_NUMBERS = 200_000  # Beyond so many in a page, an array has only its range.
 _NOT_IN_JAVASCRIPT = {"lgamma"}
