@@ -15,6 +15,8 @@ from minigrad.compiler import Compiled
 from minigrad.core.op import NUMPY, Op
 from minigrad.ops import discrete
 from minigrad.ops.special import SCIPY
+from minigrad.scipy import linalg, special, stats
+from minigrad.scipy.distributions import Distribution
 
 DOCS = Path(__file__).parent
 NOTEBOOK = DOCS.parent / "examples" / "walkthrough.ipynb"
@@ -30,10 +32,18 @@ def _listed(names):
     return textwrap.fill(", ".join(f"`{name}`" for name in sorted(set(names))), 120)
 
 
+def _twins(module):
+    return _listed(name for name, x in vars(module).items() if name[0] != "_" and _is_defined_in(module, x))
+
+
+def _is_defined_in(module, thing):
+    return inspect.isfunction(thing) and thing.__module__ == module.__name__
+
+
 def functions_page():
     flat = {op.name for op in NUMPY.values() if isinstance(op, Op) and not op.rules}
     flat |= {*discrete.OF_VALUES, *discrete.OF_SHAPES}
-    linalg = {f.__name__ for f in NUMPY if getattr(np.linalg, f.__name__, None) is f}
+    of_linalg = {f.__name__ for f in NUMPY if getattr(np.linalg, f.__name__, None) is f}
     main = {f.__name__ for f in NUMPY if getattr(np, f.__name__, None) is f} - flat
     return f"""# Functions
 
@@ -42,7 +52,7 @@ or a keyword that tensors lack, raises if a gradient is at stake and runs on the
 [write into a tensor](tensors.md#views-and-writes) are listed there. This page is generated from the registry.
 
 A list that holds tensors goes wherever an array does, provided that some other argument is a tensor: otherwise NumPy
-does not hand the call over. `mg.name` takes such a list on its own.
+does not hand the call over. `mg.name` and [`minigrad.numpy`](numpy-and-scipy.md) take such a list on its own.
 
 ## NumPy, with a gradient
 
@@ -52,11 +62,27 @@ does not hand the call over. `mg.name` takes such a list on its own.
 
 ## `np.linalg`
 
-{_listed(linalg)}
+{_listed(of_linalg)}
 
 ## `scipy.special`
 
 {_listed("digamma" if name == "psi" else name for name in SCIPY)}
+
+## `minigrad.scipy`
+
+These are [twins of SciPy's](numpy-and-scipy.md), besides all those above.
+
+### `special`
+
+{_twins(special)}
+
+### `linalg`
+
+{_twins(linalg)}
+
+### `stats`
+
+{_listed(name for name, x in vars(stats).items() if isinstance(x, Distribution))}
 
 ## With no gradient
 

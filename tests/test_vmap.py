@@ -194,3 +194,16 @@ def test_a_primitive_sees_one_example_at_a_time():
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+def test_each_example_gets_its_own_random_draws(make):
+    def noisy(x):
+        return x * source.normal() + np.random.rand()
+
+    X, source = np.arange(40.0), make(0)
+    np.random.seed(0)
+    expected = [noisy(x) for x in X]
+    source = make(0)
+    np.random.seed(0)
+    assert_close(mg.vmap(noisy)(X), expected)

@@ -5,8 +5,9 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from types import CodeType, FrameType
+lazy import sysconfig
 
 import numpy as np
 
@@ -26,6 +27,15 @@ _our_files: set[str] = set()
 
 def is_ours(code: CodeType) -> bool:
     return code.co_filename.startswith(_LIBRARIES)
+
+
+@cache
+def _installed() -> tuple[str, ...]:
+    return tuple(sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib", "platlib"))
+
+
+def is_users(code: CodeType) -> bool:
+    return not is_ours(code) and not code.co_filename.startswith((*_installed(), "<frozen"))
 
 
 def callers_site(frame: FrameType | None) -> Site | None:

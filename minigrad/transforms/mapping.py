@@ -18,6 +18,7 @@ from ..graph.examples import Examples, NeedsEachExample
 from ..graph.stacks import moved
 from ..ops.base import as_array
 from .trees import DICTS, Tree, branches, flatten
+lazy from ..eager.draws import Draws
 
 _SMALLEST_PART = 16
 _NOT_SHARED = "out_axes is None for a result that depends on the mapped arguments"
@@ -77,7 +78,7 @@ class _Call:
     def at_once(self, stacks: dict[int, Value], count: int) -> _Results | None:
         """None if the function does what one graph cannot do for all these examples."""
         inputs = {i: node_of(x) if isinstance(x, Tensor) else x for i, x in stacks.items()}
-        examples = Examples(current.get())
+        examples, draws = Examples(current.get()), Draws(self.mapped.function, self.leaves)
         try:
             with current.using(examples):
                 leaves, axes, rebuild = self._run({i: examples.input(x) for i, x in inputs.items()})
@@ -86,8 +87,11 @@ class _Call:
         except NeedsEachExample as need:
             if need.start != examples.start:
                 raise
-            return None
-        return _Results(found, axes, rebuild)
+        else:
+            if not draws.keep_used():
+                return _Results(found, axes, rebuild)
+        draws.rewind()
+        return None
 
     def one_by_one(self, stacks: dict[int, Value], count: int) -> _Results:
         parts = []

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.op import Shape, Value
+from ...eager.sites import is_users
 from .events import Event, as_numbers, evaluated, is_a_read, reads_in
-from .rewriting import is_users
 from .watching import OWN
 
 _SWAPS: dict[type, str] = {

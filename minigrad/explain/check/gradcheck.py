@@ -9,12 +9,12 @@ import numpy as np
 
 from ...core.node import Node
 from ...core.op import Function, Value
+from ...eager.draws import Draws
 from ...eager.sites import location
 from .arguments import aligned, default_argnums, left_over, per_argument, plain, with_named
 from .blame import Search
 from .comparison import Comparison, Intermediate, tolerance_for
 from .differences import Unsteady
-from .draws import Draws
 from .finding import Finding, finding_for
 from .intermediates import Intermediates
 from .problem import Problem

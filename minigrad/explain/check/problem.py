@@ -10,6 +10,7 @@ from ...core.backward import apply_rule
 from ...core.node import Node, leaf
 from ...core.op import Function, Value
 from ...eager.ancestry import ancestors
+from ...eager.draws import Draws
 from ...eager.interpreter import node_of, recording
 from ...eager.parameters import Parameter
 from ...eager.running import taking_gradients
@@ -23,7 +24,6 @@ from ..names.naming import Naming
 from ..names.scope import Scope
 from .arguments import labels_of, plain, tree_of
 from .differences import Slopes, measure
-from .draws import Draws
 from .rewriting import Traceable, rewritten
 
 

@@ -3,9 +3,7 @@
 import ast
 import copy
 import gc
-import os
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FunctionType
@@ -13,15 +11,9 @@ from types import CodeType, FunctionType
 import numpy as np
 
 from ...core.op import Value
-from ...eager.sites import is_ours
+from ...eager.sites import is_users
 from ...eager.tensor import Tensor
 from ..names.source import Source, source_of
-
-_LIBRARIES = tuple(sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib", "platlib"))
-
-
-def is_users(code: CodeType) -> bool:
-    return not is_ours(code) and not code.co_filename.startswith((*_LIBRARIES, "<frozen"))
 
 
 class Rewriter(ast.NodeTransformer):

@@ -1,30 +1,38 @@
-"""Holding random draws fixed, so that a function with dropout is the same function at every call."""
+"""Telling whether a function has drawn random numbers, and taking its draws back."""
 
 import gc
 import pickle
 import random
+import sys
 from collections.abc import Iterable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from functools import lru_cache
+from types import CodeType, FunctionType, ModuleType, NoneType
 
 import numpy as np
 
-from ...eager.generators import random_state, set_random_state
-from ...eager.handle import Handle
-from .rewriting import is_users
+from .generators import random_state, set_random_state
+from .handle import Handle
+from .sites import is_users
 
 Source = np.random.BitGenerator | np.random.RandomState | random.Random
 _MOST_OBJECTS = 100_000
+_LIBRARIES = {"minigrad", "numpy", *sys.stdlib_module_names}
+_HOLD_NONE = (NoneType, str, float, int, ModuleType, Handle, np.ndarray, CodeType)
 
 
-def _names_in(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*[_names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)])
+@lru_cache(maxsize=1024)
+def _names_in(code: CodeType) -> frozenset[str]:
+    """The globals and the attributes that the user's code mentions."""
+    if not is_users(code):
+        return frozenset()
+    return frozenset(code.co_names).union(*[_names_in(x) for x in code.co_consts if isinstance(x, CodeType)])
 
 
 def _reached_by(function: FunctionType) -> Iterator[object]:
     yield from (function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function))
-    names = _names_in(function.__code__) if is_users(function.__code__) else set()
-    for name in names & function.__globals__.keys():
-        value = function.__globals__[name]
+    names = _names_in(function.__code__)
+    for name in names:
+        value = function.__globals__.get(name)
         yield from [vars(value).get(other) for other in names] if type(value) is ModuleType else [value]
 
 
@@ -35,18 +43,21 @@ def _generators(roots: Iterable[object]) -> list[Source]:
     seen: set[int] = set()
     for item in pending:
         kind = type(item)
-        if (
-            id(item) in seen
-            or issubclass(kind, ModuleType | Handle | np.ndarray | CodeType)
-            or len(seen) > _MOST_OBJECTS
-        ):
+        if id(item) in seen or issubclass(kind, _HOLD_NONE) or len(seen) > _MOST_OBJECTS:
             continue
         seen.add(id(item))
         if issubclass(kind, Source) and not issubclass(kind, random.SystemRandom):
             found.append(item)  # type: ignore[arg-type]
-        else:
-            pending += _reached_by(item) if type(item) is FunctionType else gc.get_referents(item)
+        elif type(item) is FunctionType:
+            pending += _reached_by(item)
+        elif not (issubclass(kind, type) and str(item.__module__).partition(".")[0] in _LIBRARIES):
+            pending += gc.get_referents(item)
     return found
+
+
+def _is_same(state: object, other: object) -> bool:
+    """Python's states are tuples. NumPy's are dicts with arrays in them, which `==` cannot compare."""
+    return state == other if type(state) is tuple else pickle.dumps(state) == pickle.dumps(other)
 
 
 class Draws:
@@ -58,11 +69,7 @@ class Draws:
 
     def keep_used(self) -> bool:
         """Forget the generators that have not moved, and tell if any has."""
-        moved = [
-            source
-            for source, state in self._states.items()
-            if pickle.dumps(random_state(source)) != pickle.dumps(state)
-        ]
+        moved = [source for source, state in self._states.items() if not _is_same(random_state(source), state)]
         self._states = {source: self._states[source] for source in moved}
         return bool(moved)
 
