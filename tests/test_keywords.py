@@ -175,7 +175,7 @@ def small_integers(sample, dtype, position):
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, bool])
 @pytest.mark.parametrize(
     "sample",
-    [s for s in SAMPLES if not re.search(r"mg\.|sl\.|written|insert|factorial|S", s.text)],
+    [s for s in SAMPLES if not re.search(r"mg\.|sl\.|written|insert|factorial|exprel|S", s.text)],
     ids=lambda s: s.text,
 )
 def test_small_integer_types(sample, dtype):

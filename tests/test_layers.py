@@ -105,3 +105,13 @@ def test_large_images_compile_to_the_same_gradients(seed):
 
     for found, expected in zip(mg.jit(slopes, "numba")(), slopes()):
         assert_close(found, expected, 1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_running_averages_outlive_a_bad_batch_and_stay_still_in_eval_mode():
+    net, X = nn.Sequential(nn.BatchNorm1d(1), nn.Linear(1, 1)), np.array([[1.0], [3.0]])
+    net(X * np.nan), net(X)
+    assert_close(net[0].running_mean.numpy(), [0.2])
+    net[0].eval()
+    mg.fit(net, X, X, loss=nn.mse, optimizer=mg.optim.SGD(net.parameters()))
+    assert_close(net[0].running_mean.numpy(), [0.2])

@@ -57,6 +57,51 @@ def test_its_gradients_are_those_of_scipys_values(name, method, run):
     assert_close(slope, central_differences(lambda p: total(theirs, p), p), 1e-7)
 
 
+@pytest.mark.parametrize("name", CONTINUOUS)
+def test_quantiles_and_their_gradients(name, run):
+    ours, theirs, shapes = getattr(stats, name), getattr(scipy.stats, name), CONTINUOUS[name]
+    q = np.array([-1, 0, 1e-12, 0.2, 0.7, 1 - 1e-4, 1, np.nan])
+    np.testing.assert_allclose(ours(*shapes, 1, 2).ppf(mg.tensor(q)).numpy(), theirs.ppf(q, *shapes, 1, 2), 1e-9)
+    slope = run(mg.grad(lambda q: ours.ppf(q, *shapes, scale=2).sum()))(q[3:5])
+    assert_close(slope, 2 / theirs.pdf(theirs.ppf(q[3:5], *shapes), *shapes), 1e-9)
+
+
+def test_infinite_bounds_have_finite_gradients(run):
+    bounds = np.array([-np.inf, 0.5, np.inf])
+
+    def total(module, p):
+        return np.log(np.diff(module.norm.cdf(bounds, *p))).sum() + module.logistic.pdf(bounds, *p).sum()
+
+    found = run(mg.grad(lambda p: total(stats, p)))(np.array([0.2, 1.5]))
+    assert_close(found, central_differences(lambda p: total(scipy.stats, p), np.array([0.2, 1.5])), 1e-6)
+
+
+def test_every_way_to_import_is_swapped():
+    scope = {}
+    exec("from minigrad.scipy.optimize import brentq\nfrom minigrad.scipy.spatial.distance import cdist", scope)
+    exec("from minigrad.numpy.random import default_rng\nfrom minigrad.scipy.special import *", scope)
+    assert scope["brentq"] is scipy.optimize.brentq and scope["cdist"] is scipy.spatial.distance.cdist
+    assert scope["default_rng"] is np.random.default_rng and "np" not in scope
+    assert mg.grad(lambda x: scope["expit"]([x, x]).sum())(0.0) == 0.5
+
+
+def test_item_keeps_a_gradient_only_in_swapped_code(run):
+    program = "import {} as np\ndef f(s): return (np.ones((1, 1)) * s**2).item() + s"
+    for module, expected in (("minigrad.numpy", 7), ("numpy", 1)):
+        exec(program.format(module), scope := {})
+        assert run(mg.grad(scope["f"]))(3.0) == expected
+
+
+def test_what_a_twin_lacks_is_scipys_on_constants_and_is_named_otherwise():
+    assert linalg.eigh(mg.eye(2), subset_by_index=[0, 0])[0] == [1] and stats.norm(mg.tensor(2.0)).mean() == 2
+    with pytest.raises(TypeError, match="subset_by_index"):
+        linalg.eigh(mg.parameter(np.eye(2)), subset_by_index=[0, 0])
+    with pytest.raises(TypeError, match="norm.isf has no gradient"):
+        stats.norm.isf(mg.parameter(0.3))
+    with pytest.raises(TypeError, match="use np.linalg.pinv"):
+        linalg.pinv(mg.parameter(np.eye(2)))
+
+
 def test_far_in_the_tails():
     value, slope = mg.value_and_grad(stats.norm.logsf)(50.0)
     tail = mpmath.ncdf(-50)
@@ -98,7 +143,7 @@ def test_the_dirichlet(x):
 def test_a_call_with_no_tensor_is_scipys_own():
     assert stats.norm(1, 2).ppf(0.3) == scipy.stats.norm.ppf(0.3, 1, 2) and stats.gamma.mean(3) == 3
     assert type(stats.t.logpdf(1, 3)) is np.float64 and stats.pearsonr is scipy.stats.pearsonr
-    assert linalg.sqrtm(-np.eye(2)).dtype == complex and special.erf is scipy.special.erf
+    assert linalg.sqrtm(-np.eye(2)).dtype == complex and special.erf(0.5) == scipy.special.erf(0.5)
     assert minigrad.scipy.optimize.brentq is scipy.optimize.brentq
 
 
@@ -124,6 +169,7 @@ def test_what_has_no_derivative_says_so():
 ARGUMENTS = {
     "comb": lambda x: (x, 1), "multigammaln": lambda x: (x, 1), "polygamma": lambda x: (1, x),
     "cho_solve": lambda x: ((x, True), x), "solve_sylvester": lambda x: (x, x, x), "toeplitz": lambda x: (x[0],),
+    "solve_banded": lambda x: ((1, 0), x, x), "solve_discrete_lyapunov": lambda x: (x, x),
     **dict.fromkeys(("solve", "solve_triangular", "solve_continuous_lyapunov"), lambda x: (x, x)),
 }  # fmt: skip
 

@@ -214,3 +214,19 @@ def test_a_first_format_file_with_all_its_kinds_of_entry_still_opens():
     assert_close(model["w"].data, [2.9, 3.9], 1e-8)
     assert model["shift"].tolist() == [1, 2] and np.array_equal(model["last"].data, 2 * model["w"].data)
     assert model["rng"].random() == np.random.default_rng(5).random() and optimizer.lr == 0.1
+
+
+def test_moments_go_only_to_the_parameters_that_they_were_saved_for(tmp_path):
+    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
+    mg.save(tmp_path / "run.npz", model, optim.Adam(model[0].parameters()))
+    with pytest.raises(ValueError, match=r"0\.weight where this one has .*1\.weight"):
+        mg.load(tmp_path / "run.npz", model, optim.Adam(model[1].parameters()))
+
+
+def test_a_state_dict_can_be_saved_for_its_model(tmp_path):
+    best, model = nn.Linear(3, 2, seed=0).state_dict(), nn.Linear(3, 2, seed=1)
+    mg.save(tmp_path / "best.npz", best)
+    mg.load(tmp_path / "best.npz", model)
+    np.testing.assert_array_equal(model.weight.numpy(), best["weight"])
+    with pytest.raises(TypeError, match="loading a state would cut"):
+        mg.grad(lambda state: model.load_state_dict(state))(best)

@@ -504,3 +504,14 @@ def test_a_written_tensor_has_its_own_gradient():
     assert (x.grad[:4].tolist(), w.grad[:4].tolist()) == ([1, 2, 1, 0], [0, 0, 7, 0])
     with pytest.raises(RuntimeError, match="view"):
         _ = row.grad
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+@pytest.mark.parametrize("shape", [(7,), (7, 2), (40, 30)])
+def test_a_shuffle_keeps_every_row(make, shape):
+    expected = np.arange(np.prod(shape), dtype=float).reshape(shape)
+    t = mg.tensor(expected)
+    make(0).shuffle(expected)
+    make(0).shuffle(t)
+    np.testing.assert_array_equal(t.numpy(), expected)

@@ -31,7 +31,7 @@ def loss(w, x, y):
 
 
 # Their shapes depend on the values, or they search in an array that differs from example to example.
-LOOPING = ("x[x > 0]", "written(x, x > 0", "lstsq", "np.interp", "np.quantile(x, y")
+LOOPING = ("x[x > 0]", "written(x, x > 0", "lstsq", "np.interp", "solve_banded", "np.quantile(x, y")
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda s: s.text)
@@ -183,7 +183,7 @@ def test_a_primitive_sees_one_example_at_a_time():
     ("call", "message"),
     [
         (lambda: mg.vmap(np.add)(X, W), r"\[5, 3\]"),
-        (lambda: mg.vmap(np.add)(X, 2), "give it None"),
+        (lambda: mg.vmap(np.add)(X, 2), "None in in_axes"),
         (lambda: mg.vmap(np.add, (0,))(X, X), "does not fit 2 items"),
         (lambda: mg.vmap(np.sum, None)(X), "one or more"),
         (lambda: mg.vmap(np.sum, out_axes=None)(X), "depends on the mapped"),
@@ -207,3 +207,32 @@ def test_each_example_gets_its_own_random_draws(make):
     source = make(0)
     np.random.seed(0)
     assert_close(mg.vmap(noisy)(X), expected)
+
+
+def test_a_generator_that_the_function_makes_is_new_for_each_example():
+    assert len(set(mg.vmap(lambda x: x + np.random.default_rng().normal())(np.zeros(5)))) == 5
+
+
+def test_plain_arrays_are_written_as_in_a_loop():
+    def halving(h, x):
+        h *= 0.5
+        out = np.zeros(1)
+        out[0] = x
+        return h + out
+
+    assert_close(mg.vmap(halving, (None, 0))(np.ones(1), np.arange(3.0)), [[0.5], [1.25], [2.125]])
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_an_example_is_a_tensor_however_it_is_run():
+    assert_close(mg.vmap(lambda x: x.exp().sum().log())(np.full((2, 2), 1000.0)), [1000 + np.log(2)] * 2)
+    assert_close(mg.vmap(lambda x: x.relu() if x > 0 else x.exp())(np.array([2.0, 0.0])), [2, 1])
+
+
+def test_a_name_stays_with_its_value():
+    def loss(w, x):
+        a = mg.sigmoid(x @ w)
+        return -np.log(a)
+
+    w = mg.parameter([1, 2])
+    assert "sigmoid(a)" not in str(mg.formula(np.mean(mg.vmap(loss, (None, 0))(w, np.eye(2))), w))

@@ -2,8 +2,9 @@
 
 import dis
 import math
+from functools import lru_cache
 from itertools import takewhile
-from types import FrameType
+from types import CodeType, FrameType
 
 import numpy as np
 
@@ -26,7 +27,8 @@ _LIBRARIES = ("scipy", "pandas", "polars", "sklearn", "statsmodels", "matplotlib
 TWINS = {
     "special": "comb factorial log_softmax logsumexp multigammaln polygamma softmax".split(),
     "linalg": """block_diag cho_factor cho_solve cholesky det eigh eigvalsh expm inv norm solve
-        solve_continuous_lyapunov solve_sylvester solve_triangular sqrtm toeplitz""".split(),
+        solve_banded solve_continuous_lyapunov solve_discrete_lyapunov solve_sylvester
+        solve_triangular sqrtm toeplitz""".split(),
     "stats": """bernoulli beta binom cauchy chi2 dirichlet expon gamma halfcauchy halfnorm invgamma laplace logistic
         lognorm multivariate_normal nbinom norm poisson t uniform weibull_min""".split(),
 }
@@ -36,6 +38,16 @@ def conversion_error(to_number: bool) -> TypeError:
     """The error for the conversion that the caller's code is running now."""
     attempt, way_out = _diagnose(callers_frame(), to_number)
     return TypeError(f"{attempt} would cut the gradient of a tensor t. To keep it, {way_out}. {_FOR_THE_VALUE}")
+
+
+def is_shuffling(frame: FrameType) -> bool:
+    """Whether a frame is calling one of NumPy's shuffles. They are written in C, and so have no frame of their own."""
+    return "shuffle" in frame.f_code.co_names and _calls_shuffle(frame.f_code, frame.f_lasti)
+
+
+@lru_cache(256)
+def _calls_shuffle(code: CodeType, offset: int) -> bool:
+    return _callee(instructions_up_to((code, offset))).endswith("shuffle")
 
 
 def _diagnose(frame: FrameType, to_number: bool) -> tuple[str, str]:
@@ -52,6 +64,8 @@ def _diagnose(frame: FrameType, to_number: bool) -> tuple[str, str]:
         return "this product, which the matrix on its left computes,", "write mg.matmul(X, t)"
     if twin is not None:
         return f"scipy.{twin} works on plain arrays, and", f"use minigrad.scipy.{twin}"
+    if library == "scipy" and any(getattr(module, name, None) in NUMPY for module in (np, np.linalg)):
+        return f"{callee} works on plain arrays, and", f"use np.{'' if hasattr(np, name) else 'linalg.'}{name}"
     if library is not None:
         return (
             f"{callee or library} works on plain arrays, and",

@@ -1,5 +1,6 @@
 """What makes a tensor feel like an ndarray: its indexing, comparisons, in-place operators and methods."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Self
 
@@ -9,6 +10,7 @@ from numpy.typing import DTypeLike
 from ..core.op import NUMPY, Function, Op, Value
 from ..ops import activations, arithmetic, copies, discrete, elementary, indexing, products, selection, shapes
 from ..ops.base import as_real
+from .advice import is_shuffling
 from .conversions import Convertible
 from .dispatch import call_function, call_ufunc, with_labels
 from .handle import is_array
@@ -64,7 +66,8 @@ class ArrayLike(Convertible):
             entry: Self | None = quick_entry(self, key)
             if entry is not None:
                 return entry
-            return take(indexing.gather, self, ((key,),))
+            row = take(indexing.gather, self, ((key,),))
+            return row.copy() if is_shuffling(sys._getframe(1)) else row  # A shuffle swaps rows as in a list.
         if type(key) is not slice:
             self._check_labels(key)
         return take(indexing.gather, self, indexing.split_key(key))
@@ -186,6 +189,8 @@ class ArrayLike(Convertible):
         return result
 
     def flatten(self, order: str = "C") -> Self:
+        if isinstance(order, int):
+            raise TypeError("flatten is NumPy's, and takes no axis; to keep the batch, write t.reshape(len(t), -1)")
         result: Self = ravel(self.copy(order), order)
         return result
 

@@ -1,6 +1,7 @@
 """Getting a value out of a tensor. Nothing cuts a gradient in silence.
 
-`item`, `numpy`, `data` and `detach` are the user saying that no gradient is meant, and always work.
+`item`, `numpy`, `data` and `detach` are the user saying that no gradient is meant, and always work. Only in code
+that has swapped its imports does `item` keep a gradient that is being taken.
 """
 
 from typing import Self
@@ -10,6 +11,8 @@ from numpy.typing import DTypeLike
 
 from ..core.node import Node
 from ..core.op import Array, Value
+from ..ops.indexing import gather
+from ..ops.shapes import reshaped
 from .advice import conversion_error
 from .data import assign_data, data_of
 from .exits import note_exit
@@ -17,7 +20,9 @@ from .handle import Handle
 from .interpreter import current, node_of
 from .running import is_needed_by_a_transform
 from .settled import CONVERTED, is_settled
+from .sites import callers_frame
 from .snapshots import freeze
+from .swapped import is_swapped
 
 
 def may_convert(handle: Handle) -> bool:
@@ -53,6 +58,8 @@ class Convertible(Handle):
 
     def item(self) -> Value:
         """The value of a one-entry tensor, as a Python number."""
+        if is_needed_by_a_transform(node_of(self)) and current.get().records and is_swapped(callers_frame()):
+            return gather(reshaped(self, (1,)), (0,))  # In code that was written for NumPy, it only drops the axes.
         note_exit(node_of(self))
         return current.get().item(self)
 

@@ -51,7 +51,7 @@ def array(
     if not holds_tensor(object):
         return _as_tensor_if_real(np.array(object, dtype, copy=copy, order=order, ndmin=ndmin))
     result = as_array(object)
-    if dtype is not None and result.dtype != dtype:
+    if dtype is not None and np.dtype(dtype) not in (result.dtype, np.dtype("O")):
         result = result.astype(dtype)
     if order not in (None, "K"):
         result = np.copy(result, order)

@@ -7,7 +7,7 @@ from collections.abc import Collection
 import numpy as np
 
 from ..core.op import NUMPY, UFUNCS, Function, Op, Value
-from ..ops.base import as_array, cast_for
+from ..ops.base import as_array, as_real, cast_for
 from ..ops.special import SCIPY
 from .arguments import LISTS, plain_positions, with_lists_stacked, without_defaults
 from .conversions import may_convert
@@ -50,7 +50,8 @@ def call_ufunc(self: Handle, ufunc: np.ufunc, method: str, *inputs: Value, **key
     if "out" in keywords and isinstance(keywords["out"][0], Handle) and len(keywords["out"]) == 1:
         (out,) = keywords.pop("out")
         where = keywords.pop("where", True) if method == "__call__" else True
-        return write_result(out, getattr(ufunc, method)(*inputs, **keywords), where)
+        with np.errstate(all=None if where is True else "ignore"):  # NumPy would not compute the other entries.
+            return write_result(out, getattr(ufunc, method)(*inputs, **keywords), where)
     if method == "at" and isinstance(inputs[0], Handle):
         return add_at(ufunc, *inputs)
     if implementation is None and _is_scipys(ufunc):
@@ -60,6 +61,9 @@ def call_ufunc(self: Handle, ufunc: np.ufunc, method: str, *inputs: Value, **key
         return call_function(self, _REDUCE[ufunc], (), inputs, {"axis": 0, **given})
     if method == "accumulate" and ufunc in _ACCUMULATE:
         return call_function(self, _ACCUMULATE[ufunc], (), inputs, {"axis": 0, **keywords})
+    if ufunc is np.logaddexp and method in ("reduce", "accumulate") and keywords.keys() <= {"axis", "keepdims"}:
+        with np.errstate(over="ignore", divide="ignore"):  # The logarithm takes the stable way.
+            return np.log(getattr(np.add, method)(np.exp(as_real(inputs[0])), **keywords))
     if implementation and method == "outer" and not keywords:
         first, second = map(as_array, inputs)
         return ufunc(first[(..., *[None] * second.ndim)], second)
@@ -80,7 +84,7 @@ def call_ufunc(self: Handle, ufunc: np.ufunc, method: str, *inputs: Value, **key
         problem = f"{name} does not take {', '.join(keywords)} on tensors. Leave that out"
     else:
         problem = f"{name} has no gradient rule. Give it one with mg.primitive"
-    return _without_gradient(getattr(ufunc, method), inputs, keywords, problem)
+    return without_gradient(getattr(ufunc, method), inputs, keywords, problem)
 
 
 def call_function(
@@ -105,7 +109,7 @@ def call_function(
     if implementation is None:
         if function in WRITERS and args and isinstance(args[0], Handle):
             return WRITERS[function](*args, **keywords)
-        return _without_gradient(function, args, keywords, _why_not(function))
+        return without_gradient(function, args, keywords, _why_not(function))
     if (len(args) > 1 or keywords) and "pandas" in sys.modules:
         args = tuple([with_labels(self, x) for x in args])
         keywords = {key: with_labels(self, x) for key, x in keywords.items()}
@@ -118,7 +122,7 @@ def call_function(
         try:
             signature.bind(*args, **keywords)
         except TypeError as error:
-            return _without_gradient(function, args, keywords, f"{_name(function)} on tensors: {error}. Leave that out")
+            return without_gradient(function, args, keywords, f"{_name(function)} on tensors: {error}. Leave that out")
         raise
 
 
@@ -147,7 +151,7 @@ def _why_not(function: Function) -> str:
     return f"{name} has no gradient rule. Give it one with mg.primitive"
 
 
-def _without_gradient(function: Function, args: Value, keywords: dict[str, Value], problem: str) -> Value:
+def without_gradient(function: Function, args: Value, keywords: dict[str, Value], problem: str) -> Value:
     """Hand the call to NumPy if no gradient is at stake, and refuse it otherwise."""
 
     def plain(x: Value) -> Value:

@@ -17,6 +17,7 @@ from .sites import is_users
 Source = np.random.BitGenerator | np.random.RandomState | random.Random
 _MOST_OBJECTS = 100_000
 _LIBRARIES = {"minigrad", "numpy", *sys.stdlib_module_names}
+_NEW_SOURCES = frozenset({"default_rng", "RandomState", "Random", "SystemRandom", "spawn", "urandom"})
 _HOLD_NONE = (NoneType, str, float, int, ModuleType, Handle, np.ndarray, CodeType)
 
 
@@ -36,9 +37,10 @@ def _reached_by(function: FunctionType) -> Iterator[object]:
         yield from [vars(value).get(other) for other in names] if type(value) is ModuleType else [value]
 
 
-def _generators(roots: Iterable[object]) -> list[Source]:
-    """Those that these objects hold, or that their functions name."""
+def _sources(roots: Iterable[object]) -> tuple[list[Source], bool]:
+    """The generators that these objects hold or their functions name, and whether those may make others."""
     found: list[Source] = []
+    may_make_others = False
     pending = list(roots)
     seen: set[int] = set()
     for item in pending:
@@ -50,9 +52,10 @@ def _generators(roots: Iterable[object]) -> list[Source]:
             found.append(item)  # type: ignore[arg-type]
         elif type(item) is FunctionType:
             pending += _reached_by(item)
+            may_make_others |= item.__name__ != "__init__" and not _NEW_SOURCES.isdisjoint(_names_in(item.__code__))
         elif not (issubclass(kind, type) and str(item.__module__).partition(".")[0] in _LIBRARIES):
             pending += gc.get_referents(item)
-    return found
+    return found, may_make_others
 
 
 def _is_same(state: object, other: object) -> bool:
@@ -65,7 +68,8 @@ class Draws:
 
     def __init__(self, *roots: object) -> None:
         shared = [np.random.rand.__self__, random.random.__self__]  # type: ignore[attr-defined]
-        self._states = {source: random_state(source) for source in _generators([*shared, *roots])}
+        sources, self.may_be_hidden = _sources([*shared, *roots])
+        self._states = {source: random_state(source) for source in sources}
 
     def keep_used(self) -> bool:
         """Forget the generators that have not moved, and tell if any has."""

@@ -49,6 +49,10 @@ def taking_lists(thing: Any) -> Any:
     """One of NumPy's attributes. If it is a function that has a tensor form, it takes lists of tensors too."""
     if not callable(thing) or isinstance(thing, type) or thing not in NUMPY:
         return thing
+    return with_lists(thing)
+
+
+def with_lists(thing: Any) -> Any:
     function = from_numpy(thing)
     if isinstance(thing, np.ufunc):
         vars(function).update({name: getattr(thing, name) for name in _OF_A_UFUNC})

@@ -6,7 +6,19 @@ import numpy as np
 
 from ..core.op import Op, Shape, Value
 from ..graph.expression import Step
-from ..ops import arithmetic, discrete, gamma, indexing, joining, linalg, products, shapes, signals, special
+from ..ops import (
+    arithmetic,
+    discrete,
+    gamma,
+    indexing,
+    joining,
+    linalg,
+    matrix_functions,
+    products,
+    shapes,
+    signals,
+    special,
+)
 from ..ops.base import shape_of
 from ..ops.indexing import ARRAY, Key
 from ..ops.selection import absolute, first_largest
@@ -51,6 +63,7 @@ _FUNCTIONS = {absolute: "abs", first_largest: "maximum", special.ndtr: "Φ", spe
 MEANINGS = {
     special.ndtr: "Φ is the standard normal CDF",
     special.density: "φ is the standard normal density",
+    matrix_functions.banded_solution: "solve_bands (ab, b, u) is SciPy's solve_banded, with u diagonals above",
     signals.overlap_added: "sum_of_windows adds each window back where sliding_window_view took it",
 }
 

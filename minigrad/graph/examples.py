@@ -122,7 +122,7 @@ class Examples(Tracer):
             result = form.op(*args) if is_recorded else node.value
         if type(result) is not Outer:
             return result
-        result.node.site = result.node.site or node.site
+        result.node.site = result.node.site or form.site
         return result.node
 
     def _go_one_by_one(self) -> NoReturn:

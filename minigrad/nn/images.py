@@ -82,7 +82,10 @@ def conv2d(
         x = Tensor(x)  # The windows of a plain array would be checksummed, and they are many times its size.
     images, strides, dilations = _inside(x), _pair(stride, "stride"), _pair(dilation, "dilation")
     if weight.ndim != 4 or weight.shape[1] * groups != images.shape[1] or len(weight) % groups:
-        raise ValueError(f"a weight of shape {weight.shape} does not fit images of shape {x.shape} in {groups} groups")
+        raise ValueError(
+            f"a weight of shape {weight.shape} does not fit images of shape {x.shape} with groups={groups}: "
+            "their axes are (batch, channels, height, width), and its second is the channels of a group"
+        )
     if bias is not None and np.shape(bias) != weight.shape[:1]:
         raise ValueError(f"the bias needs one number for each of {len(weight)} channels, not shape {np.shape(bias)}")
     spans = tuple([(size - 1) * gap + 1 for size, gap in zip(weight.shape[2:], dilations)])

@@ -32,13 +32,15 @@ class Module(Model):
         return [(name, t) for name, t in members(self, Tensor).items() if t.is_parameter]
 
     def parameters(self) -> list[Tensor]:
+        """The parameters of this module and of all inside it."""
         return [t for _, t in self.named_parameters()]
 
     def modules(self) -> Iterator[Module]:
+        """This module and all inside it."""
         return iter(members(self, Module).values())
 
     def state_dict(self) -> dict[str, Array]:
-        """A copy of each tensor and each plain array of numbers."""
+        """A plain copy of each tensor and each array of numbers, by name."""
         return state_of(self)
 
     def load_state_dict(self, state: Mapping[str, Value]) -> None:
@@ -46,14 +48,17 @@ class Module(Model):
         Restoration(self, state).carry_out()
 
     def train(self, mode: bool = True) -> Self:
+        """Set the mode that dropout and batch normalisation go by, here and in all modules inside."""
         for module in self.modules():
             module.training = mode
         return self
 
     def eval(self) -> Self:
+        """`train(False)`."""
         return self.train(False)
 
     def zero_grad(self) -> None:
+        """Forget the gradients. The ordinary loop does not need this."""
         for t in self.parameters():
             t.grad = None
 

@@ -61,7 +61,10 @@ class _BatchNorm(Module):
         axes, shape, count = (0, *range(2, x.ndim)), (-1, *[1] * (x.ndim - 2)), x.size // self.num_features
         if self.training or not self.track_running_stats:
             if count < 2:
-                raise ValueError(f"a batch of shape {x.shape} has no variance; for one example, call .eval() first")
+                raise ValueError(
+                    f"a batch of shape {x.shape} has no variance. To predict, call .eval() first; "
+                    "to train, choose a batch size that leaves no last batch of one"
+                )
             mean = x.mean(axes)
             centred = x - mean.reshape(shape)
             variance = (centred**2).mean(axes)
@@ -78,9 +81,8 @@ class _BatchNorm(Module):
         self.num_batches_tracked.assign(constant(self.num_batches_tracked) + 1)
         share = 1 / constant(self.num_batches_tracked) if self.momentum is None else self.momentum
         for running, new in ((self.running_mean, mean), (self.running_var, variance)):
-            running.assign(
-                (1 - share) * constant(running) + share * (constant(new) if isinstance(new, Tensor) else new)
-            )
+            moved = (1 - share) * constant(running) + share * (constant(new) if isinstance(new, Tensor) else new)
+            running.assign(np.where(np.isfinite(moved), moved, constant(running)))  # One bad batch must not last.
 
 
 class BatchNorm1d(_BatchNorm):

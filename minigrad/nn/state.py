@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.node import LEAF
 from ..core.op import Array, Value
+from ..eager.conversions import refuse_to_cut
 from ..eager.interpreter import base_of, node_of
 from ..eager.names import Model
 from ..eager.tensor import Tensor
@@ -126,6 +127,8 @@ class Restoration:
 
     def _pair(self, name: str, t: Tensor, value: Value) -> None:
         value = as_array(value)
+        if isinstance(value, Tensor):
+            refuse_to_cut(node_of(value), "loading a state", "take mg.gradients(loss, model.parameters())")
         if value.shape != t.shape:
             raise ValueError(f"{name} has shape {t.shape}, but the saved value has shape {value.shape}")
         self.pairs[name] = t, value.detach() if isinstance(value, Tensor) else value

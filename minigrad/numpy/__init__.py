@@ -21,8 +21,10 @@ from ..eager.creation import (  # noqa: F401
     zeros_like,
 )
 from ..eager.functions import taking_lists
+from ..eager.swapped import forward_other_modules
 from . import linalg  # noqa: F401
 
+forward_other_modules()
 asanyarray = asarray
 __all__ = numpy.__all__
 

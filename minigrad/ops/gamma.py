@@ -70,19 +70,19 @@ def _incomplete(name: str, shapes: int, sign: int, is_inverse: bool = False) -> 
 
 gammainc, gammaincc = _incomplete("gammainc", 1, 1), _incomplete("gammaincc", 1, -1)
 betainc, betaincc = _incomplete("betainc", 2, 1), _incomplete("betaincc", 2, -1)
-for _name, _shapes, _sign in (
-    ("gammaincinv", 1, 1),
-    ("gammainccinv", 1, -1),
-    ("betaincinv", 2, 1),
-    ("betainccinv", 2, -1),
-):
-    _incomplete(_name, _shapes, _sign, is_inverse=True)
+gammaincinv, gammainccinv = _incomplete("gammaincinv", 1, 1, True), _incomplete("gammainccinv", 1, -1, True)
+betaincinv, betainccinv = _incomplete("betaincinv", 2, 1, True), _incomplete("betainccinv", 2, -1, True)
 
 
 def student_log_density(df: Value, x: Value) -> Value:
     return -0.5 * np.log(df) - betaln(df / 2, 0.5) - (df + 1) / 2 * np.log1p(x * x / df)
 
 
+stdtrit = from_scipy(
+    "stdtrit",
+    no_rule("stdtrit", "the degrees of freedom"),
+    lambda g, out, df, p: g * np.exp(-student_log_density(df, out)),
+)
 stdtr = from_scipy(
     "stdtr", no_rule("stdtr", "the degrees of freedom"), lambda g, out, df, x: g * np.exp(student_log_density(df, x))
 )

@@ -1,4 +1,4 @@
-"""The exponential and the root of a matrix, and Sylvester's equation. SciPy computes them."""
+"""The exponential and the root of a matrix, Sylvester's equation, and banded systems. SciPy computes them."""
 
 import numpy as np
 lazy import scipy.linalg
@@ -6,6 +6,7 @@ lazy import scipy.linalg
 from ..core.op import Function, Op, Value, define
 from .base import NO_COMPLEX
 from .copies import detach
+from .indexing import scatter
 
 
 def _for_each_matrix(name: str) -> Function:
@@ -51,3 +52,28 @@ sylvester: Op = define(
 square_root = define(
     "sqrtm", _for_each_matrix("sqrtm"), lambda g, out, a: sylvester(out.mT, out.mT, g), takes_stacks=True
 )
+
+
+def _solve_banded(bands: Value, b: Value, above: int) -> Value:
+    """Row k of `bands` is the diagonal that lies `above - k` above the main one, with each entry in its column."""
+    x = scipy.linalg.solve_banded((len(bands) - 1 - above, above), bands, b, check_finite=False)
+    return x.astype(np.result_type(bands, b), copy=False)
+
+
+def _shifted(x: Value, by: int) -> Value:
+    """x[j + by] at each j, and 0 past the ends."""
+    count, margin = x.shape[0], abs(by)
+    return scatter(x, (count + 2 * margin, *x.shape[1:]), (slice(margin, margin + count),))[margin + by :][:count]
+
+
+def _right_side_rule(g: Value, out: Value, bands: Value, b: Value, above: int) -> Value:
+    transposed = np.stack([_shifted(bands[k], above - k) for k in reversed(range(len(bands)))])
+    return banded_solution(transposed, g, len(bands) - 1 - above)
+
+
+def _bands_rule(g: Value, out: Value, bands: Value, b: Value, above: int) -> Value:
+    for_b = _right_side_rule(g, out, bands, b, above)
+    return -np.stack([(_shifted(for_b, k - above) * out).sum(1) for k in range(len(bands))])
+
+
+banded_solution: Op = define("solve_bands", _solve_banded, _bands_rule, _right_side_rule)

@@ -101,7 +101,19 @@ xlog1py = from_scipy(
 entr = from_scipy("entr", lambda g, out, x: -g * (np.log(x) + 1))
 rel_entr = from_scipy("rel_entr", lambda g, out, x, y: g * (np.log(x / y) + 1), lambda g, out, x, y: -_over(g, x, y))
 
+
+def _exprel(x: Value) -> Value:
+    """Near 0 the quotient's derivatives would cancel, and the series does not."""
+    is_near = abs(x) < 0.1
+    near, far = np.where(is_near, x, 0), np.where(is_near, 1, x)
+    series = 1.0
+    for n in range(12, 1, -1):
+        series = 1 + near / n * series
+    return np.where(is_near, series, expm1(far) / far)[()]
+
+
 SCIPY |= {
+    "exprel": lambda x: _exprel(as_real(x)),
     "expit": lambda x: sigmoid(as_real(x)),
     "log_expit": lambda x: log_sigmoid(as_real(x)),
     "kl_div": lambda x, y: rel_entr(x, y) - x + y,

@@ -18,7 +18,7 @@ class Schedule:
         self.base_lrs = self.get_last_lr()
 
     def rate(self, base: float, previous: float) -> float:
-        """The rate for `last_epoch`, given the first rate and the one before."""
+        """The rate for `last_epoch`, given the first rate and the one before. Epoch 0 has the optimizer's own."""
         raise NotImplementedError
 
     def step(self) -> None:
@@ -33,7 +33,8 @@ class Schedule:
         return [group["lr"] for group in self.optimizer.param_groups]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"kind": type(self).__name__} | {key: value for key, value in vars(self).items() if key != "optimizer"}
+        kept = {key: value for key, value in vars(self).items() if key != "optimizer" and not callable(value)}
+        return {"kind": type(self).__name__} | kept
 
     def check_state_dict(self, saved: Mapping[str, Any]) -> None:
         if saved["kind"] != type(self).__name__ or saved.keys() != self.state_dict().keys():

@@ -24,7 +24,9 @@ class Group(dict[str, Any]):
 
 def _tensors(params: Any) -> list[Tensor]:
     found = [params] if isinstance(params, Tensor) else list(params.values() if isinstance(params, Mapping) else params)
-    if not found or not all(isinstance(p, Tensor) and (p.is_parameter or not p.requires_grad) for p in found):
+    if not found:
+        raise TypeError("expected parameters, such as model.parameters(), but this list or group is empty")
+    if not all(isinstance(p, Tensor) and (p.is_parameter or not p.requires_grad) for p in found):
         raise TypeError("expected parameters: model.parameters(), or a list of tensors made by mg.parameter(...)")
     return list(dict.fromkeys(found))
 

@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Mapping
 from functools import wraps
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -139,6 +140,8 @@ def minimize(loss: Function, params: Value, args: Any = (), method: str | None =
         from scipy import optimize
     except ImportError:
         raise ImportError("optim.minimize needs SciPy: pip install scipy") from None
+    if unknown := options.keys() - signature(optimize.minimize).parameters.keys():
+        raise TypeError(f"minimize does not take {', '.join(unknown)}; a solver's own settings go in options={{...}}")
     problem = _Problem(loss, params, args if isinstance(args, tuple) else (args,))
     bounds: Any
     start, bounds, has_constraints = problem.start, options.get("bounds"), bool(options.get("constraints"))

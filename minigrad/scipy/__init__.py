@@ -4,8 +4,11 @@ from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
 
+from ..eager.swapped import forward_other_modules
+
 if find_spec("scipy") is None:
     raise ImportError("minigrad.scipy needs SciPy: pip install scipy")
+forward_other_modules()
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 from ..core.op import Function, Value
+from ..eager.dispatch import without_gradient
 from ..eager.tensor import Tensor
 from ..ops.base import as_real, scalar_if_0d
 from .twins import has_tensor
@@ -20,11 +21,16 @@ class _Standard(NamedTuple):
     is_valid: Value
     low: Value
     high: Value
+    is_finite: Value
 
 
-def _where(condition: Value, x: Value, otherwise: float) -> Value:
+def _where(condition: Value, x: Value, otherwise: Value) -> Value:
     """`np.where`, which costs nothing where the condition is known to hold everywhere."""
-    if not isinstance(condition, Tensor) and np.all(condition) and np.shape(condition) in ((), np.shape(x)):
+    if (
+        not isinstance(condition, Tensor)
+        and np.all(condition)
+        and np.broadcast_shapes(np.shape(condition), np.shape(x)) == np.shape(x)
+    ):
         return x
     return scalar_if_0d(np.where(condition, x, otherwise))
 
@@ -42,6 +48,10 @@ def or_scipys(method: Function) -> Function:
     return call
 
 
+def _on_values(method: Function, name: str, /, *args: Value, **keywords: Value) -> Value:
+    return without_gradient(method, args, keywords, f"stats.{name} has no gradient here. Write out its formula")
+
+
 class Distribution:
     """Any method that it lacks, such as `rvs`, is that of SciPy's distribution of the same name."""
 
@@ -50,7 +60,8 @@ class Distribution:
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("_") or attribute == "name":
             raise AttributeError(attribute)
-        return getattr(getattr(stats, self.name), attribute)
+        found = getattr(getattr(stats, self.name), attribute)
+        return partial(_on_values, found, f"{self.name}.{attribute}") if callable(found) else found
 
     def __call__(self, *args: Value, **keywords: Value) -> Frozen:
         return Frozen(self, args, keywords)
@@ -66,7 +77,8 @@ class Frozen:
         if attribute.startswith("_") or attribute == "distribution":
             raise AttributeError(attribute)
         if not hasattr(type(self.distribution), attribute):
-            return getattr(getattr(stats, self.distribution.name)(*self.args, **self.kwds), attribute)
+            name = self.distribution.name
+            return getattr(_on_values(getattr(stats, name), f"{name}.{attribute}", *self.args, **self.kwds), attribute)
         method = getattr(self.distribution, attribute)
         return lambda x: method(x, *self.args, **self.kwds)
 
@@ -88,31 +100,37 @@ class Univariate(Distribution):
         log_density: Function,
         support: tuple[float, float] | Function = (-math.inf, math.inf),
         are_valid: Function = are_positive,
+        ppf: Function | None = None,
         **tails: Function,
     ) -> None:
         self.name, self.shape_names, self.log_density = name, shapes.split(), log_density
-        self.limits, self.are_valid, self.tails = support, are_valid, tails
+        self.limits, self.are_valid, self.tails, self.quantile = support, are_valid, tails, ppf
         if "sf" not in tails:
             tails |= {name.replace("cdf", "sf"): partial(_mirrored, tail) for name, tail in tails.items()}
 
-    def _standardised(self, args: tuple[Value, ...], keywords: dict[str, Value]) -> _Standard:
-        names = [self._variable, *self.shape_names, *self._settings]
+    def _arguments(self, variable: str, args: tuple[Value, ...], keywords: dict[str, Value]) -> dict[str, Value]:
+        names = [variable, *self.shape_names, *self._settings]
         given = dict(zip(names, args)) | keywords
         if len(given) < len(args) + len(keywords) or not {*names[: -len(self._settings)]} <= given.keys() <= {*names}:
             raise TypeError(f"the methods of {self.name} take {', '.join(names)}, each once")
-        values = {name: scalar_if_0d(as_real(x)) for name, x in given.items()}
-        z, scale, shapes = values[names[0]], values.get("scale"), [values[name] for name in self.shape_names]
-        is_valid = self.are_valid(*shapes)
+        return {name: scalar_if_0d(as_real(x)) for name, x in given.items()}
+
+    def _standardised(self, args: tuple[Value, ...], keywords: dict[str, Value], is_flat_far_out: bool) -> _Standard:
+        """Where the result is flat at infinity, an infinite value is kept away from `loc` and `scale`."""
+        values = self._arguments(self._variable, args, keywords)
+        x, scale, shapes = values[self._variable], values.get("scale"), [values[name] for name in self.shape_names]
+        is_valid, is_finite = self.are_valid(*shapes), ~np.isinf(x) if is_flat_far_out else True
+        z = _where(is_finite, x, 0.0)
         if "loc" in values:
             z = z - values["loc"]
         if scale is not None:
             z, is_valid = z / scale, np.logical_and(is_valid, scale > 0)
         low, high = self.limits(*shapes) if callable(self.limits) else self.limits
-        return _Standard(z, shapes, scale, is_valid, low, high)
+        return _Standard(_where(is_finite, z, x), shapes, scale, is_valid, low, high, is_finite)
 
-    def _log_density(self, *args: Value, **keywords: Value) -> Value:
-        z, shapes, scale, is_valid, low, high = self._standardised(args, keywords)
-        is_inside = self._is_in_support(z, low, high)
+    def _log_density(self, standard: _Standard) -> Value:
+        z, shapes, scale, is_valid, low, high, is_finite = standard
+        is_inside = self._is_in_support(z, low, high) & is_finite
         out = self.log_density(_where(is_inside, z, self._inside), *shapes)
         if scale is not None:
             out = out - np.log(scale)
@@ -124,7 +142,7 @@ class Univariate(Distribution):
         return True if is_unbounded else ~((z < low) | (z > high))
 
     def _tail(self, name: str, args: tuple[Value, ...], keywords: dict[str, Value]) -> Value:
-        z, shapes, _, is_valid, low, high = self._standardised(args, keywords)
+        z, shapes, _, is_valid, low, high, _ = self._standardised(args, keywords, True)
         z, is_below, is_above = self._ends(z, low, high)
         z = _where(~(is_below | is_above), z, self._inside)
         if name in self.tails:
@@ -167,11 +185,22 @@ def _mirrored(tail: Function, z: Value, *shapes: Value) -> Value:
 class Continuous(Univariate):
     @or_scipys
     def logpdf(self, *args: Value, **keywords: Value) -> Value:
-        return self._log_density(*args, **keywords)
+        return self._log_density(self._standardised(args, keywords, False))
 
     @or_scipys
     def pdf(self, *args: Value, **keywords: Value) -> Value:
-        return np.exp(self._log_density(*args, **keywords))
+        return np.exp(self._log_density(self._standardised(args, keywords, True)))
+
+    @or_scipys
+    def ppf(self, *args: Value, **keywords: Value) -> Value:
+        assert self.quantile is not None
+        values = self._arguments("q", args, keywords)
+        q, shapes, scale = values["q"], [values[name] for name in self.shape_names], values.get("scale", 1)
+        low, high = self.limits(*shapes) if callable(self.limits) else self.limits
+        z = self.quantile(_where((q > 0) & (q < 1), q, 0.5), *shapes)
+        z = _where(q != 0, _where(q != 1, z, high), low)
+        is_valid = (q >= 0) & (q <= 1) & (scale > 0) & self.are_valid(*shapes)
+        return _where(is_valid, z * scale + values.get("loc", 0), math.nan)
 
 
 class Discrete(Univariate):
@@ -185,11 +214,11 @@ class Discrete(Univariate):
 
     @or_scipys
     def logpmf(self, *args: Value, **keywords: Value) -> Value:
-        return self._log_density(*args, **keywords)
+        return self._log_density(self._standardised(args, keywords, False))
 
     @or_scipys
     def pmf(self, *args: Value, **keywords: Value) -> Value:
-        return np.exp(self._log_density(*args, **keywords))
+        return np.exp(self._log_density(self._standardised(args, keywords, True)))
 
 
 class Multivariate(Distribution):

@@ -9,7 +9,7 @@ from ..ops.base import as_array, as_real, refuse
 from .twins import the_rest_of, twin_in
 
 _twin = twin_in(linalg)
-__getattr__ = the_rest_of(linalg)
+__getattr__, __all__ = the_rest_of(linalg), linalg.__all__
 
 
 def _square(a: Value) -> Value:
@@ -96,6 +96,30 @@ def solve_continuous_lyapunov(a: Value, q: Value) -> Value:
 
 
 @_twin
+def solve_discrete_lyapunov(a: Value, q: Value, method: str | None = None) -> Value:
+    """Cayley's transform of `a` makes it a continuous one."""
+    a = _square(a)
+    identity = np.eye(a.shape[-1], dtype=a.dtype)
+    inverse = np.linalg.inv(a + identity)
+    return solve_continuous_lyapunov(identity - 2 * inverse, -2 * inverse @ _square(q) @ inverse.mT)
+
+
+@_twin
+def solve_banded(
+    l_and_u: tuple[int, int],
+    ab: Value,
+    b: Value,
+    overwrite_ab: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Value:
+    (below, above), bands, b = l_and_u, as_real(ab), as_real(b)
+    if b.ndim not in (1, 2) or bands.shape != (below + above + 1, len(b)):
+        raise ValueError(f"bands of shape {bands.shape} do not fit l_and_u={l_and_u} and b of shape {b.shape}")
+    return matrix_functions.banded_solution(bands, b.reshape(len(b), -1), int(above)).reshape(b.shape)
+
+
+@_twin
 def expm(A: Value) -> Value:
     return matrix_functions.exponential(_square(A))
 
@@ -120,7 +144,10 @@ def block_diag(*arrs: Value) -> Value:
 @_twin
 def toeplitz(c: Value, r: Value = None) -> Value:
     c, r = as_array(c), as_array(c if r is None else r)
-    return np.concatenate([c, r])[linalg.toeplitz(np.arange(len(c)), len(c) + np.arange(len(r)))]
+    c, r = np.atleast_1d(c), np.atleast_1d(r)
+    stack, height = np.broadcast_shapes(c.shape[:-1], r.shape[:-1]), c.shape[-1]
+    entries = np.concatenate([np.broadcast_to(x, stack + x.shape[-1:]) for x in (c, r)], -1)
+    return entries[..., linalg.toeplitz(np.arange(height), height + np.arange(r.shape[-1]))]
 
 
 @_twin
@@ -139,12 +166,19 @@ def norm(a: Value, ord: Value = None, axis: Value = None, keepdims: bool = False
 
 
 @_twin
-def eigh(a: Value, *, lower: bool = True, eigvals_only: bool = False, check_finite: bool = True) -> Value:
+def eigh(
+    a: Value, b: Value = None, *, lower: bool = True, eigvals_only: bool = False, check_finite: bool = True
+) -> Value:
     """The signs of the vectors are NumPy's."""
-    values, vectors = np.linalg.eigh(_square(a), "L" if lower else "U")
+    if b is None:
+        values, vectors = np.linalg.eigh(_square(a), "L" if lower else "U")
+    else:
+        whitening = np.linalg.inv(np.linalg.cholesky(_symmetric(_square(b), lower)))
+        values, vectors = np.linalg.eigh(whitening @ _symmetric(_square(a), lower) @ whitening.mT)
+        vectors = whitening.mT @ vectors
     return values if eigvals_only else (values, vectors)
 
 
 @_twin
-def eigvalsh(a: Value, *, lower: bool = True, check_finite: bool = True) -> Value:
-    return eigh(a, lower=lower, eigvals_only=True)
+def eigvalsh(a: Value, b: Value = None, *, lower: bool = True, check_finite: bool = True) -> Value:
+    return eigh(a, b, lower=lower, eigvals_only=True)

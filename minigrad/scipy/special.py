@@ -2,6 +2,7 @@
 
 import math
 import operator
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -11,10 +12,18 @@ from ..eager import functions
 from ..ops import gamma as _gamma
 from ..ops.base import as_array, as_real, refuse
 from ..ops.copies import detach
+from ..ops.special import SCIPY
 from .twins import the_rest_of, twin_in
 
 _twin = twin_in(special)
-__getattr__ = the_rest_of(special)
+__all__ = special.__all__
+
+
+def __getattr__(name: str) -> Any:
+    found = the_rest_of(special)(name)
+    if isinstance(found, np.ufunc) and found.__name__ in SCIPY:
+        found = globals()[name] = functions.with_lists(found)
+    return found
 
 
 @_twin

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy import stats
+import scipy.stats
 
 from ..core.op import Value
 from ..eager.interpreter import current
@@ -12,11 +12,11 @@ from ..ops import gamma as _gamma
 from ..ops.activations import log1m_sigmoid, log_sigmoid, sigmoid
 from ..ops.base import as_real, scalar_if_0d
 from ..ops.gamma import betainc, betaincc, gammainc, gammaincc, gammaln
-from ..ops.special import erf, log_ndtr, ndtr, xlog1py, xlogy
+from ..ops.special import erf, erfinv, log_ndtr, logit, ndtr, ndtri, xlog1py, xlogy
 from .distributions import Continuous, Discrete, Multivariate
 from .twins import the_rest_of
 
-__getattr__ = the_rest_of(stats)
+__getattr__, __all__ = the_rest_of(scipy.stats), scipy.stats.__all__
 
 _LOG_2, _LOG_PI, _LOG_ROOT_2_PI = math.log(2), math.log(math.pi), math.log(2 * math.pi) / 2
 _FROM_0, _ABOVE_0, _UNIT = (0.0, math.inf), (math.ulp(0), math.inf), (0.0, 1.0)
@@ -44,12 +44,31 @@ def _laplace_logcdf(z: Value) -> Value:
     return np.where(z > 0, np.log1p(-np.exp(-abs(z)) / 2), z - _LOG_2)[()]
 
 
-norm = Continuous("norm", "", lambda z: -(z**2) / 2 - _LOG_ROOT_2_PI, cdf=ndtr, logcdf=log_ndtr)
-t = Continuous("t", "df", lambda z, df: _gamma.student_log_density(df, z), cdf=lambda z, df: _gamma.stdtr(df, z))
-cauchy = Continuous("cauchy", "", lambda z: -np.log1p(z**2) - _LOG_PI, cdf=lambda z: np.arctan2(1, -z) / math.pi)
-logistic = Continuous("logistic", "", lambda z: log_sigmoid(z) + log1m_sigmoid(z), cdf=sigmoid, logcdf=log_sigmoid)
+norm = Continuous("norm", "", lambda z: -(z**2) / 2 - _LOG_ROOT_2_PI, cdf=ndtr, logcdf=log_ndtr, ppf=ndtri)
+t = Continuous(
+    "t",
+    "df",
+    lambda z, df: _gamma.student_log_density(df, z),
+    cdf=lambda z, df: _gamma.stdtr(df, z),
+    ppf=lambda q, df: _gamma.stdtrit(df, q),
+)
+cauchy = Continuous(
+    "cauchy",
+    "",
+    lambda z: -np.log(1 + z**2) - _LOG_PI,
+    cdf=lambda z: np.arctan2(1, -z) / math.pi,
+    ppf=lambda q: -np.cos(math.pi * q) / np.sin(math.pi * q),
+)
+logistic = Continuous(
+    "logistic", "", lambda z: log_sigmoid(z) + log1m_sigmoid(z), cdf=sigmoid, logcdf=log_sigmoid, ppf=logit
+)
 laplace = Continuous(
-    "laplace", "", lambda z: -abs(z) - _LOG_2, cdf=lambda z: np.exp(_laplace_logcdf(z)), logcdf=_laplace_logcdf
+    "laplace",
+    "",
+    lambda z: -abs(z) - _LOG_2,
+    cdf=lambda z: np.exp(_laplace_logcdf(z)),
+    logcdf=_laplace_logcdf,
+    ppf=lambda q: np.where(q > 0.5, -np.log(2 - 2 * q), np.log(2 * q))[()],
 )
 halfnorm = Continuous(
     "halfnorm",
@@ -59,6 +78,7 @@ halfnorm = Continuous(
     cdf=lambda z: erf(z / math.sqrt(2)),
     sf=lambda z: 2 * ndtr(-z),
     logsf=lambda z: log_ndtr(-z) + _LOG_2,
+    ppf=lambda q: math.sqrt(2) * erfinv(q),
 )
 halfcauchy = Continuous(
     "halfcauchy",
@@ -67,10 +87,18 @@ halfcauchy = Continuous(
     _FROM_0,
     cdf=lambda z: np.arctan(z) * (2 / math.pi),
     sf=lambda z: np.arctan2(1, z) * (2 / math.pi),
+    ppf=lambda q: np.tan(math.pi / 2 * q),
 )
-uniform = Continuous("uniform", "", lambda z: 0 * z, _UNIT, cdf=lambda z: z, sf=lambda z: 1 - z)
+uniform = Continuous("uniform", "", lambda z: 0 * z, _UNIT, cdf=lambda z: z, sf=lambda z: 1 - z, ppf=lambda q: q)
 expon = Continuous(
-    "expon", "", lambda z: -z, _FROM_0, cdf=lambda z: -np.expm1(-z), sf=lambda z: np.exp(-z), logsf=lambda z: -z
+    "expon",
+    "",
+    lambda z: -z,
+    _FROM_0,
+    cdf=lambda z: -np.expm1(-z),
+    sf=lambda z: np.exp(-z),
+    logsf=lambda z: -z,
+    ppf=lambda q: -np.log1p(-q),
 )
 gamma = Continuous(
     "gamma",
@@ -79,6 +107,7 @@ gamma = Continuous(
     _FROM_0,
     cdf=lambda z, a: gammainc(a, z),
     sf=lambda z, a: gammaincc(a, z),
+    ppf=lambda q, a: _gamma.gammaincinv(a, q),
 )
 invgamma = Continuous(
     "invgamma",
@@ -87,6 +116,7 @@ invgamma = Continuous(
     _ABOVE_0,
     cdf=lambda z, a: gammaincc(a, 1 / z),
     sf=lambda z, a: gammainc(a, 1 / z),
+    ppf=lambda q, a: 1 / _gamma.gammainccinv(a, q),
 )
 chi2 = Continuous(
     "chi2",
@@ -95,6 +125,7 @@ chi2 = Continuous(
     _FROM_0,
     cdf=lambda z, df: gammainc(df / 2, z / 2),
     sf=lambda z, df: gammaincc(df / 2, z / 2),
+    ppf=lambda q, df: 2 * _gamma.gammaincinv(df / 2, q),
 )
 beta = Continuous(
     "beta",
@@ -103,6 +134,7 @@ beta = Continuous(
     _UNIT,
     cdf=lambda z, a, b: betainc(a, b, z),
     sf=lambda z, a, b: betaincc(a, b, z),
+    ppf=lambda q, a, b: _gamma.betaincinv(a, b, q),
 )
 lognorm = Continuous(
     "lognorm",
@@ -113,6 +145,7 @@ lognorm = Continuous(
     sf=lambda z, s: ndtr(-np.log(z) / s),
     logcdf=lambda z, s: log_ndtr(np.log(z) / s),
     logsf=lambda z, s: log_ndtr(-np.log(z) / s),
+    ppf=lambda q, s: np.exp(s * ndtri(q)),
 )
 weibull_min = Continuous(
     "weibull_min",
@@ -122,6 +155,7 @@ weibull_min = Continuous(
     cdf=lambda z, c: -np.expm1(-(z**c)),
     sf=lambda z, c: np.exp(-(z**c)),
     logsf=lambda z, c: -(z**c),
+    ppf=lambda q, c: (-np.log1p(-q)) ** (1 / c),
 )
 
 bernoulli = Discrete(
@@ -154,7 +188,7 @@ poisson = Discrete(
 nbinom = Discrete(
     "nbinom",
     "n p",
-    lambda k, n, p: gammaln(n + k) - gammaln(k + 1) - gammaln(n) + _trials(n, k, p),
+    lambda k, n, p: -_gamma.betaln(n, k + 1) - np.log(n + k) + _trials(n, k, p),
     _FROM_0,
     lambda n, p: (n > 0) & (p > 0) & (p <= 1),
     cdf=lambda k, n, p: betainc(n, k + 1, p),
@@ -165,6 +199,8 @@ nbinom = Discrete(
 def _multivariate_normal(x: Value, mean: Value = None, cov: Value = 1, allow_singular: bool = False) -> Value:
     """The points lie along the last axis. The covariance may be a number or a diagonal, and must have full rank."""
     x, cov = as_real(x), as_real(cov)
+    if mean is not None and as_real(mean).ndim > 1:
+        raise ValueError(f"the mean must be a vector, not of shape {as_real(mean).shape}")
     size = as_real(mean).size if mean is not None else len(cov) if cov.ndim else 1
     if cov.ndim < 2:
         cov = np.eye(size) * cov

@@ -16,7 +16,7 @@ import numpy as np
 from ..core.op import Array
 from ..eager.generators import GENERATORS, random_state, set_random_state
 from ..eager.tensor import Tensor
-from ..nn.state import Restoration, all_parts, entries, is_given, kept_result, members, tensors_of
+from ..nn.state import Restoration, all_parts, entries, is_given, kept_result, members, state_of, tensors_of
 from ..optim import Optimizer, Schedule
 from .contents import data_in, decoded, encoded
 
@@ -33,6 +33,17 @@ def _entry_for(name: str, t: Tensor) -> str:
     return f"{'model' if t.is_parameter else 'constant' if is_given(t) else 'computed'}/{name}"
 
 
+def _names_of(optimizer: Optimizer, model: Any) -> list[str | None]:
+    """What the model calls each parameter of the optimizer."""
+    names = {t: name for name, t in tensors_of(model).items()}
+    return [names.get(p) for p in optimizer.params]
+
+
+def _require_one_optimizer(optimizer: object) -> None:
+    if isinstance(optimizer, list | tuple | dict):
+        raise TypeError("a checkpoint holds one optimizer; give each model and its optimizer a file of their own")
+
+
 def save(
     path: str | os.PathLike[str],
     model: Any,
@@ -41,8 +52,14 @@ def save(
     rng: Generator | None = None,
 ) -> None:
     """Write a model, or a dict or list of tensors, with all that resuming needs. A crash keeps the old file."""
-    if not isinstance(path, str | os.PathLike) or not (tensors := tensors_of(model)) or isinstance(model, Tensor):
+    tensors = tensors_of(model)
+    if (
+        not isinstance(path, str | os.PathLike)
+        or not (tensors or state_of(model))
+        or isinstance(model, Tensor | np.ndarray)
+    ):
         raise TypeError("save takes a path and then a Module, or a dict or list of tensors: mg.save('run.npz', model)")
+    _require_one_optimizer(optimizer)
     names = Counter(entry.name for entry in entries(model, all_parts))
     if max(names.values()) > 1:
         raise ValueError(f"save cannot keep two things under the one name {names.most_common(1)[0][0]!r}")
@@ -53,7 +70,7 @@ def save(
     header["random"] = {name: encoded(random_state(g), plain) for name, g in _generators(model, rng).items()}
     arrays |= {f"array/{number}": array for number, array in plain.values()}
     if optimizer is not None:
-        header["optimizer"] = optimizer.state_dict()
+        header["optimizer"] = optimizer.state_dict() | {"names": _names_of(optimizer, model)}
         for i, moments in enumerate(header["optimizer"].pop("state")):
             arrays |= {f"optimizer/{i}/{name}": value for name, value in moments.items()}
     if schedule is not None:
@@ -119,6 +136,7 @@ def _restoration(model: Any, header: dict[str, Any], arrays: dict[str, Any]) -> 
     loose |= {name: Tensor(value) for name, value in _under("constant/", arrays).items()}
     loose |= {name: kept_result(value) for name, value in _under("computed/", arrays).items()}
     state, tensors = _under("model/", arrays), members(model, Tensor) | tensors_of(model)
+    state |= {name: loose.pop(name) for name in tensors.keys() & loose.keys() if type(loose[name]) is np.ndarray}
     if extra := [name for name in state if name not in tensors]:
         raise ValueError(f"the saved state has values for {extra}, which do not exist here")
     restoration = Restoration(model, state, loose)
@@ -138,6 +156,7 @@ def load(
     """Restore the given objects from a file that `save` wrote. If anything does not fit, nothing is changed."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError("load takes a path and then the objects to restore: mg.load('run.npz', model)")
+    _require_one_optimizer(optimizer)
     generators = _generators(model, rng)
     others: dict[str, Any] = {
         name: x for name, x in (("optimizer", optimizer), ("schedule", schedule)) if x is not None
@@ -164,6 +183,10 @@ def load(
             header["optimizer"]["state"] = [_under(f"optimizer/{i}/", arrays) for i in range(count)]
         for name, other in others.items():
             other.check_state_dict(header[name])
+        if optimizer is not None and header["version"] > 1:
+            for saved, here in zip(header["optimizer"]["names"], _names_of(optimizer, model)):
+                if saved != here and len(header["optimizer"]["names"]) == len(optimizer.params):
+                    raise ValueError(f"its optimizer has {saved} where this one has {here or 'another tensor'}")
         for name, g in generators.items():
             set_random_state(copy.deepcopy(g), states[name])
     except ValueError as error:

@@ -35,8 +35,12 @@ def _is_a_setting(module: Model, attribute: str) -> bool:
 def data_in(model: object, passed: list[object]) -> dict[str, Any]:
     """Its numbers, text, arrays and collections of those. It raises for whatever else would be lost."""
     found, unknown = {}, []
-    for name, holder, item in entries(model, lambda item: None if _is_data(item) else all_parts(item)):
-        if _is_data(item):
+
+    def is_whole(item: object) -> bool:
+        return item is not model and _is_data(item)
+
+    for name, holder, item in entries(model, lambda item: None if is_whole(item) else all_parts(item)):
+        if is_whole(item):
             if not (isinstance(holder, Model) and _is_a_setting(holder, name.rpartition(".")[2])):
                 found[name] = item
             continue

@@ -82,6 +82,7 @@ def fit(
     data, count = tables((X, y))
     held_out = tables(validation)[0] if validation is not None else None
     modes = {module: module.training for module in members(model, Module).values()}
+    held_still = {module for module in modes if not modes[module]} if getattr(model, "training", False) else set()
 
     def step(X: Value, y: Value) -> tuple[Tensor, Tensor | None]:
         prediction = model(X)
@@ -97,7 +98,7 @@ def fit(
 
     def set_training(training: bool) -> None:
         for module in modes:
-            module.training = training
+            module.training = training and module not in held_still
 
     run: Function = step
     if jit:

@@ -21,6 +21,7 @@ from .trees import DICTS, Tree, branches, flatten
 lazy from ..eager.draws import Draws
 
 _SMALLEST_PART = 16
+_ONE_EACH = ". It is a tuple with an entry for each argument"
 _NOT_SHARED = "out_axes is None for a result that depends on the mapped arguments"
 
 
@@ -35,7 +36,7 @@ def _axis_for_each_leaf(axes: Tree, tree: Tree, what: str, lists_of_numbers: boo
     parts = branches(tree, lists_of_numbers)
     if parts is None or parts.keys() != given.keys():
         found = "one array" if parts is None else list(parts) if isinstance(tree, DICTS) else f"{len(parts)} items"
-        raise ValueError(f"{what} has {axes}, which does not fit {found}")
+        raise ValueError(f"{what} has {axes}, which does not fit {found}{_ONE_EACH * (what == 'in_axes')}")
     return [
         axis for key, part in parts.items() for axis in _axis_for_each_leaf(given[key], part, what, lists_of_numbers)
     ]
@@ -44,8 +45,23 @@ def _axis_for_each_leaf(axes: Tree, tree: Tree, what: str, lists_of_numbers: boo
 def _as_stack(x: Value, axis: int) -> Value:
     x = as_array(x)
     if not -x.ndim <= axis < x.ndim:
-        raise ValueError(f"vmap cannot map axis {axis} of an argument of shape {x.shape}; give it None in in_axes")
+        raise ValueError(
+            f"vmap cannot map axis {axis} of an argument of shape {x.shape}; pass it by position, with None in in_axes"
+        )
     return moved(x, axis % x.ndim, 0)
+
+
+def _as_tensor(x: Value) -> Tensor:
+    return x if isinstance(x, Tensor) else Tensor(x)
+
+
+def _read_only(x: Value) -> Value:
+    """A recording would write to a plain array once, and not once for each example."""
+    if type(x) is not np.ndarray:
+        return x
+    view = x.view()
+    view.flags.writeable = False
+    return view
 
 
 class _Results(NamedTuple):
@@ -79,14 +95,19 @@ class _Call:
         """None if the function does what one graph cannot do for all these examples."""
         inputs = {i: node_of(x) if isinstance(x, Tensor) else x for i, x in stacks.items()}
         examples, draws = Examples(current.get()), Draws(self.mapped.function, self.leaves)
+        if draws.may_be_hidden:
+            return None
         try:
             with current.using(examples):
-                leaves, axes, rebuild = self._run({i: examples.input(x) for i, x in inputs.items()})
-                nodes = [None if x is None else node_of(x if isinstance(x, Tensor) else Tensor(x)) for x in leaves]
+                shared = dict(enumerate(map(_read_only, self.leaves)))
+                leaves, axes, rebuild = self._run(shared | {i: examples.input(x) for i, x in inputs.items()})
+                nodes = [None if x is None else node_of(_as_tensor(x)) for x in leaves]
             found = [node and _stack_of(examples, node, count, axis is None) for node, axis in zip(nodes, axes)]
         except NeedsEachExample as need:
             if need.start != examples.start:
                 raise
+        except Exception:
+            pass  # The loop raises it again, unless only the recording was in the way.
         else:
             if not draws.keep_used():
                 return _Results(found, axes, rebuild)
@@ -96,7 +117,7 @@ class _Call:
     def one_by_one(self, stacks: dict[int, Value], count: int) -> _Results:
         parts = []
         for k in range(count):
-            leaves, axes, rebuild = self._run({i: x[k].copy() for i, x in stacks.items()})
+            leaves, axes, rebuild = self._run({i: _as_tensor(x[k].copy()) for i, x in stacks.items()})
             parts.append(_Results([None if x is None else as_array(x)[None].copy() for x in leaves], axes, rebuild))
         return _joined(parts)
 
@@ -169,7 +190,7 @@ class Mapped:
 
 
 def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
-    """A function that gives the stack of `f`'s results for each slice of its arguments, without a Python loop.
+    """A function that gives the stack of `f`'s results for each slice of its arguments, as a loop would.
 
     `in_axes` has the axis to map for each argument, or None for one that all share. `out_axes` says where it goes.
     """

@@ -66,7 +66,7 @@ class Comparison:
             return "the function does not use this argument; it may be reading a variable from outside instead"
         if self.auto is not None and not self.trusted:
             cause = diagnose(self.auto, self.measured) or "it is wrong"
-            advice = "Look for a primitive's rule or a detach()"
+            advice = "Look for a primitive's rule, or a detach(), item() or numpy()"
             return f"autograd disagrees with finite differences: {cause}. {advice}"
         if self.given is None or self.truth.matches(self.given):
             return None
