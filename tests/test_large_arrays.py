@@ -130,3 +130,27 @@ def test_threads_obey_the_users_limits():
     code = "import threading, numpy as np, minigrad as mg; np.exp(mg.parameter(np.ones(10**6))).sum().backward()"
     command = [sys.executable, "-c", code + "; print(threading.active_count())"]
     assert subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, text=True) == "1\n"
+
+
+@pytest.mark.parametrize("n", [128, 131, 203])
+def test_a_large_cholesky_factor_has_the_gradient_of_the_log_determinant(n):
+    rng = np.random.default_rng(n)
+    B, y = rng.normal(size=(n, n)), rng.normal(size=n)
+    A = B @ B.T / n + np.eye(n)
+
+    def loss(A):
+        L = np.linalg.cholesky((A + A.T) / 2)
+        return 2 * np.sum(np.log(np.diag(L))) + np.sum(np.linalg.solve(L, y) ** 2)
+
+    alpha = np.linalg.solve(A, y)
+    np.testing.assert_allclose(mg.grad(loss)(A), np.linalg.inv(A) - np.outer(alpha, alpha), atol=1e-10)
+
+
+@pytest.mark.parametrize("extreme", [-np.inf, -1000.0, -300.0, 300.0, 1000.0])
+@pytest.mark.parametrize("where", [np.s_[5, 3], np.s_[5], np.s_[0, 0]])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_large_softmax_with_some_extreme_entries(extreme, where):
+    x = np.random.default_rng(0).normal(size=(100, 30))
+    x[where] += extreme
+    np.testing.assert_allclose(mg.softmax(x), sp.softmax(x, -1), 1e-12)
+    np.testing.assert_allclose(mg.logsumexp(x, -1), sp.logsumexp(x, -1), 1e-12)

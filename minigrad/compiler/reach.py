@@ -42,6 +42,8 @@ def is_compiled(value: Value) -> bool:
 def _parts_of(value: Value) -> Iterable[Value] | None:
     """All that there is to a wrapper, if it is one."""
     if isinstance(value, MethodType | BuiltinFunctionType) and not isinstance(value.__self__, ModuleType | None):
+        if type(value.__self__).__module__ == "pybind11_builtins":  # It is a plain function of a library in C++.
+            raise trust.refusal(value)
         if type(value.__self__) not in GENERATORS:
             return [value.__self__, getattr(value, "__func__", None)]
         if value.__name__ in ("seed", "set_state", "setstate"):

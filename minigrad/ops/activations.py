@@ -137,15 +137,33 @@ logaddexp = ufunc(
 NUMPY[np.logaddexp2] = lambda x, y: logaddexp(x * LN2, y * LN2) / LN2
 
 
-def _is_moderate(x: Value) -> bool:
-    """Whether the exponentials and their quotients stay in range without the shift by the maximum."""
-    limit = _MODERATE.get(x.dtype.char, 0)
-    return bool(x.size and x.flags.c_contiguous and -limit < x.item(x.argmin()) and x.item(x.argmax()) < limit)
+def _unshifted(x: Value, axis: Shape) -> tuple[Value, Value] | None:
+    """The exponentials and their totals, if those stay in range without the shift by the maximum."""
+    limit = _MODERATE.get(x.dtype.char)
+    if limit is None or not x.size or not x.flags.c_contiguous:
+        return None
+    if x.size < _LONG:
+        if not (-limit < x.item(x.argmin()) and x.item(x.argmax()) < limit):
+            return None
+        weights = np.exp(x)
+        return weights, summed.forward(weights, axis, True)
+    if not abs(x.item(0)) < limit:
+        return None
+    try:  # To try costs less than to look at each entry first.
+        with np.errstate(over="raise", under="raise"):
+            weights = entrywise(np.exp, x)
+            totals = summed.forward(weights, axis, True)
+    except FloatingPointError:
+        return None
+    return (weights, totals) if math.exp(-limit) < totals.min() and totals.max() < math.exp(limit) else None
 
 
 def _softmax(x: Value, axis: Shape) -> Value:
-    weights = entrywise(np.exp, x if _is_moderate(x) else x - largest.forward(x, axis, True))
-    weights /= summed.forward(weights, axis, True)
+    if (found := _unshifted(x, axis)) is None:
+        weights = entrywise(np.exp, x - largest.forward(x, axis, True))
+        found = weights, summed.forward(weights, axis, True)
+    weights, totals = found
+    weights /= totals
     return weights
 
 
@@ -169,9 +187,8 @@ def _log_softmax(x: Value, axis: Shape) -> Value:
 
 def _logsumexp(x: Value, axis: Shape, keepdims: bool) -> tuple[Value, Value, Value]:
     """The result, and the softmax's numerators and denominators."""
-    if _is_moderate(x):
-        weights = entrywise(np.exp, x)
-        totals = summed.forward(weights, axis, True)
+    if (found := _unshifted(x, axis)) is not None:
+        weights, totals = found
         out = np.log(totals)
         size = abs(out)
         if size.item(size.argmin()) > ROUGH[x.dtype.char]:  # A result near 0 has more digits the other way.

@@ -17,7 +17,7 @@ from .reductions import axes_of, euclidean_norm
 from .selection import gate
 from .short_axes import kept_shape
 from .small_matrices import cholesky_expansion, inverse_expansion, log_size_expansion, sign_expansion, solve_expansion
-from .triangles import invert_quickly, solve_quickly
+from .triangles import invert_quickly, solve_quickly, triangle_times
 
 EighResult = namedtuple("EighResult", "eigenvalues eigenvectors")
 SlogdetResult = namedtuple("SlogdetResult", "sign logabsdet")
@@ -180,9 +180,10 @@ def _lower_weights(n: int, dtype: np.dtype[np.generic]) -> Value:
 
 
 def _cholesky_rule(g: Value, out: Value, a: Value) -> Value:
-    inner = (out.mT @ g) * _lower_weights(out.shape[-1], out.dtype)
     inverse = inv(out)
-    return _from_lower_triangle(inverse.mT @ inner @ inverse)
+    inner = triangle_times(out.mT, g, is_lower=False, lower_only=True) * _lower_weights(out.shape[-1], out.dtype)
+    right = triangle_times(inner, inverse, is_lower=True, lower_only=True)
+    return _from_lower_triangle(triangle_times(inverse.mT, right, is_lower=False))
 
 
 def _rounding(values: Value) -> Value:

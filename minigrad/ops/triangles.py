@@ -1,10 +1,11 @@
-"""Solving with a triangular matrix, or inverting one, which NumPy would factorise like any other."""
+"""Solving with a triangular matrix, inverting one, and multiplying by one. NumPy would treat it like any other."""
 
 import numpy as np
 
 from ..core.op import Array, Value
 
 _SMALLEST = 32  # Up to this size there is nothing to gain.
+_BANDS = 4
 
 
 def _is_lower(a: Array) -> bool:
@@ -57,3 +58,19 @@ def _invert(lower: Array, out: Array) -> None:
     _invert(lower[first, first], out[first, first])
     _invert(lower[second, second], out[second, second])
     out[second, first] = -out[second, second] @ (lower[second, first] @ out[first, first])
+
+
+def triangle_times(triangle: Value, b: Value, is_lower: bool, lower_only: bool = False) -> Value:
+    """`triangle @ b` for a square `b`, a band of rows at a time, without the zeros.
+
+    With `lower_only`, the entries of the result above the diagonal may come out as 0.
+    """
+    if type(triangle) is not np.ndarray or type(b) is not np.ndarray or b.ndim != 2 or len(b) < _BANDS * _SMALLEST:
+        return triangle @ b
+    out, step = np.zeros(b.shape, np.result_type(triangle, b)), -(-len(b) // _BANDS)
+    for start in range(0, len(b), step):
+        rows = slice(start, start + step)
+        inner = slice(rows.stop) if is_lower else slice(start, None)
+        columns = slice(rows.stop if lower_only else None)
+        np.matmul(triangle[rows, inner], b[inner, columns], out[rows, columns])
+    return out
