@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ..core import backward
 from ..core.op import NUMPY, Function, Op, Shape, Value, define
 from .arithmetic import square
-from .base import as_array, as_real, implements, refuse
+from .base import as_array, as_real, implements, is_recorded, refuse
 from .copies import astype
 from .elementary import sqrt
 from .selection import gate
@@ -57,8 +57,16 @@ def _extreme_rule(g: Value, out: Value, x: Value, axis: Shape, keepdims: bool) -
     return gate(keep(g, x, axis) / total(astype(chosen, g.dtype), axis, True), chosen)
 
 
+def _is_ordinary(products: Value) -> bool:
+    """Whether each is far from 0 and from infinity, so that none of its factors is either."""
+    sizes, limit = np.abs(products), np.finfo(products.dtype).max ** 0.5
+    return bool(np.all((sizes > 1 / limit) & (sizes < limit)))
+
+
 def _prod_rule(g: Value, out: Value, x: Value, axis: Shape, keepdims: bool) -> Value:
-    # The product of the other entries, found without dividing: any of them may be 0.
+    """The product of the other entries. Any of them may be 0, so in general it is found without dividing."""
+    if not is_recorded(x) and _is_ordinary(out):
+        return keep(g, x, axis) * (keep(out, x, axis) / x)
     last = tuple(range(-len(axis), 0))
     moved = np.moveaxis(x, axis, last)
     rows = moved.reshape((*moved.shape[: x.ndim - len(axis)], count(x.shape, axis)))
@@ -100,7 +108,10 @@ euclidean_norm = define(
     expansion=lambda x, axis, keepdims: sqrt(summed(square(x), axis, keepdims)),
 )
 running_sum: Op = define(
-    "cumsum", lambda x: x.cumsum(-1), lambda g, out, x: running_sum(g[..., ::-1])[..., ::-1], takes_stacks=True
+    "cumsum",
+    lambda x: x.cumsum(-1),
+    lambda g, out, x: running_sum(g[..., ::-1])[..., ::-1],
+    takes_stacks=True,
 )
 running_product = define(
     "cumprod",
