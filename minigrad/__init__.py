@@ -6,7 +6,7 @@ import numpy as _np
 
 from .core.op import NUMPY as _NUMPY
 from .eager.broadcasting import BroadcastWarning
-from .eager.creation import array, asarray, empty, eye, full, ones, zeros
+from .eager.creation import array, asarray, empty, eye, full, ones, zeros  # noqa: F401
 from .eager.functions import (
     abs,
     clip,
@@ -72,8 +72,8 @@ __all__ = [
     "optim", "parameter", "power", "primitive", "prod", "relu", "reshape", "save", "sigmoid", "sin", "softmax",
     "softplus", "sqrt", "square", "stack", "std", "sum", "tan", "tanh", "tensor", "transpose", "value_and_grad",
     "var", "vjp", "vmap", "where",
-    "array", "asarray", "empty", "eye", "full", "ones", "zeros",
 ]  # fmt: skip
+_CREATION = ["array", "asarray", "empty", "eye", "full", "ones", "zeros"]  # A star import would hide NumPy's own.
 
 
 def __getattr__(name: str) -> Any:
@@ -85,4 +85,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return __all__ + _CREATION

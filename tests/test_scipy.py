@@ -1,5 +1,7 @@
 """`minigrad.scipy` against SciPy. The rows of `samples.py` cover its special functions and its linear algebra."""
 
+import pickle
+
 import mpmath
 import numpy as np
 import pytest
@@ -83,12 +85,15 @@ def test_every_way_to_import_is_swapped():
     assert scope["brentq"] is scipy.optimize.brentq and scope["cdist"] is scipy.spatial.distance.cdist
     assert scope["default_rng"] is np.random.default_rng and "np" not in scope
     assert mg.grad(lambda x: scope["expit"]([x, x]).sum())(0.0) == 0.5
+    exec("from minigrad.numpy import *\nfrom minigrad.scipy.stats.mstats import gmean", scope)
+    assert scope["gmean"] is scipy.stats.mstats.gmean and type(scope["zeros"](1)) is mg.Tensor
+    for f in (scope["expit"], scope["abs"], scope["zeros"], mg.tanh):
+        assert pickle.loads(pickle.dumps(f)) is f
 
 
 def test_item_keeps_a_gradient_only_in_swapped_code(run):
-    program = "import {} as np\ndef f(s): return (np.ones((1, 1)) * s**2).item() + s"
-    for module, expected in (("minigrad.numpy", 7), ("numpy", 1)):
-        exec(program.format(module), scope := {})
+    for first_line, expected in (("import minigrad.numpy as np", 7), ("from minigrad.numpy import exp", 7), ("", 1)):
+        exec(first_line + "\ndef f(s): return (s**2).item() + s", scope := {})
         assert run(mg.grad(scope["f"]))(3.0) == expected
 
 

@@ -228,5 +228,11 @@ def test_a_state_dict_can_be_saved_for_its_model(tmp_path):
     mg.save(tmp_path / "best.npz", best)
     mg.load(tmp_path / "best.npz", model)
     np.testing.assert_array_equal(model.weight.numpy(), best["weight"])
+    net = nn.Sequential(nn.Dropout(), model)
+    optimizer = optim.Adam(net.parameters())
+    mg.save(tmp_path / "run.npz", {"net": net.state_dict(), "epoch": 3}, optimizer)
+    model.weight.assign(0)
+    mg.load(tmp_path / "run.npz", run := {"net": net, "epoch": 0}, optimizer)
+    assert run == {"net": net, "epoch": 3} and np.array_equal(model.weight.numpy(), best["weight"])
     with pytest.raises(TypeError, match="loading a state would cut"):
         mg.grad(lambda state: model.load_state_dict(state))(best)

@@ -1,6 +1,8 @@
 """`vmap` against a Python loop."""
 
 import pickle
+import sys
+import types
 from unittest import mock
 
 import numpy as np
@@ -236,3 +238,11 @@ def test_a_name_stays_with_its_value():
 
     w = mg.parameter([1, 2])
     assert "sigmoid(a)" not in str(mg.formula(np.mean(mg.vmap(loss, (None, 0))(w, np.eye(2))), w))
+
+
+@pytest.mark.parametrize("program", ["lazy from noise import rng\ndef f(x):", "def f(x):\n    from noise import rng"])
+def test_a_generator_that_is_imported_late_is_found(program, monkeypatch):
+    monkeypatch.setitem(sys.modules, "noise", module := types.ModuleType("noise"))
+    module.rng = np.random.default_rng(0)
+    exec(program + "\n    return x + rng.normal()", scope := {})
+    assert_close(mg.vmap(scope["f"])(np.zeros(3)), np.random.default_rng(0).normal(size=3))

@@ -11,7 +11,7 @@ import numpy as np
 from ..core.op import NUMPY
 from .sites import callers_frame, instructions_up_to
 
-_FOR_THE_VALUE = "For the value alone, use t.item() or t.numpy()"
+_FOR_THE_VALUE = "For the value alone, use t.numpy() or t.detach().item()"
 _CONSTRUCTORS = ("array", "asarray", "asanyarray", "ascontiguousarray", "matrix", "fromiter")
 _MATH = {
     "erf": "scipy.special.erf(t)",

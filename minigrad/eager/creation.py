@@ -20,6 +20,7 @@ def _making_tensors(function: Callable[..., Value]) -> Callable[..., Any]:
         return _as_tensor_if_real(function(*args, **keywords))
 
     make.__name__ = make.__qualname__ = function.__name__
+    make.__module__ = "minigrad.numpy"
     make.__doc__ = f"`numpy.{function.__name__}`, as a tensor if it has floats."
     return make
 

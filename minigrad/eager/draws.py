@@ -5,8 +5,9 @@ import pickle
 import random
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
-from types import CodeType, FunctionType, ModuleType, NoneType
+from types import CodeType, FunctionType, LazyImportType, ModuleType, NoneType
 
 import numpy as np
 
@@ -33,14 +34,17 @@ def _reached_by(function: FunctionType) -> Iterator[object]:
     yield from (function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function))
     names = _names_in(function.__code__)
     for name in names:
-        value = function.__globals__.get(name)
+        value = function.__globals__.get(name, sys.modules.get(name))  # It may import a module for itself.
+        if type(value) is LazyImportType:
+            with suppress(ImportError):
+                value = value.resolve()
         yield from [vars(value).get(other) for other in names] if type(value) is ModuleType else [value]
 
 
 def _sources(roots: Iterable[object]) -> tuple[list[Source], bool]:
-    """The generators that these objects hold or their functions name, and whether those may make others."""
+    """The generators that these objects hold or their functions name, and whether there may be others."""
     found: list[Source] = []
-    may_make_others = False
+    may_be_more = False
     pending = list(roots)
     seen: set[int] = set()
     for item in pending:
@@ -48,14 +52,16 @@ def _sources(roots: Iterable[object]) -> tuple[list[Source], bool]:
         if id(item) in seen or issubclass(kind, _HOLD_NONE) or len(seen) > _MOST_OBJECTS:
             continue
         seen.add(id(item))
-        if issubclass(kind, Source) and not issubclass(kind, random.SystemRandom):
+        if issubclass(kind, random.SystemRandom):
+            may_be_more = True
+        elif issubclass(kind, Source):
             found.append(item)  # type: ignore[arg-type]
         elif type(item) is FunctionType:
             pending += _reached_by(item)
-            may_make_others |= item.__name__ != "__init__" and not _NEW_SOURCES.isdisjoint(_names_in(item.__code__))
+            may_be_more |= item.__name__ != "__init__" and not _NEW_SOURCES.isdisjoint(_names_in(item.__code__))
         elif not (issubclass(kind, type) and str(item.__module__).partition(".")[0] in _LIBRARIES):
             pending += gc.get_referents(item)
-    return found, may_make_others
+    return found, may_be_more or len(seen) > _MOST_OBJECTS
 
 
 def _is_same(state: object, other: object) -> bool:

@@ -41,22 +41,24 @@ def from_numpy(function: Any) -> TensorFunction:
 
     quick = quick_function(function, public)
     quick.__name__ = quick.__qualname__ = function.__name__
+    quick.__module__ = "minigrad"  # That is where pickle looks for it.
     quick.__doc__ = f"`numpy.{function.__name__}`, with a gradient."
     return quick
 
 
-def taking_lists(thing: Any) -> Any:
+def taking_lists(function: Any, module: str, name: str) -> Any:
+    """`from_numpy`, as an attribute of one of our modules. A ufunc keeps its methods."""
+    twin: Any = from_numpy(function)
+    twin.__module__, twin.__name__, twin.__qualname__ = module, name, name
+    if isinstance(function, np.ufunc):
+        vars(twin).update({method: getattr(function, method) for method in _OF_A_UFUNC})
+    return twin
+
+
+def twin_of(thing: Any, module: str, name: str) -> Any:
     """One of NumPy's attributes. If it is a function that has a tensor form, it takes lists of tensors too."""
-    if not callable(thing) or isinstance(thing, type) or thing not in NUMPY:
-        return thing
-    return with_lists(thing)
-
-
-def with_lists(thing: Any) -> Any:
-    function = from_numpy(thing)
-    if isinstance(thing, np.ufunc):
-        vars(function).update({name: getattr(thing, name) for name in _OF_A_UFUNC})
-    return function
+    has_a_tensor_form = callable(thing) and not isinstance(thing, type) and thing in NUMPY
+    return taking_lists(thing, module, name) if has_a_tensor_form else thing
 
 
 exp, expm1, log, log1p, logaddexp = map(from_numpy, (np.exp, np.expm1, np.log, np.log1p, np.logaddexp))

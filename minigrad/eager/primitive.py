@@ -28,7 +28,7 @@ class Primitive:
         if not holds_tensor(args):
             return self.forward(*args, **settings)
         # Anything that is not data travels beside the op, not through it.
-        fixed = {i: x for i, x in enumerate(args) if isinstance(x, str | dict) or callable(x)}
+        fixed = {i: x for i, x in enumerate(args) if isinstance(x, str | dict | frozendict) or callable(x)}
         op = self._ops.get(len(args)) if not settings and not fixed else None
         if op is None:
             rules = [partial(self._rule, i, fixed, settings) for i in range(len(args))]

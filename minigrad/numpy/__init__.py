@@ -20,17 +20,17 @@ from ..eager.creation import (  # noqa: F401
     zeros,
     zeros_like,
 )
-from ..eager.functions import taking_lists
+from ..eager.functions import twin_of
 from ..eager.swapped import forward_other_modules
 from . import linalg  # noqa: F401
 
 forward_other_modules()
 asanyarray = asarray
-__all__ = numpy.__all__
+__all__ = [name for name in numpy.__all__ if not name.startswith("__")]
 
 
 def __getattr__(name: str) -> Any:
     if name.startswith("__") and name != "__version__":
         raise AttributeError(name)
-    found = globals()[name] = taking_lists(getattr(numpy, name))
+    found = globals()[name] = twin_of(getattr(numpy, name), __name__, name)
     return found

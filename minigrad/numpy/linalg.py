@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy
 
-from ..eager.functions import taking_lists
+from ..eager.functions import twin_of
 
 __all__ = numpy.linalg.__all__
 
@@ -12,5 +12,5 @@ __all__ = numpy.linalg.__all__
 def __getattr__(name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)
-    found = globals()[name] = taking_lists(getattr(numpy.linalg, name))
+    found = globals()[name] = twin_of(getattr(numpy.linalg, name), __name__, name)
     return found

@@ -102,6 +102,11 @@ entr = from_scipy("entr", lambda g, out, x: -g * (np.log(x) + 1))
 rel_entr = from_scipy("rel_entr", lambda g, out, x, y: g * (np.log(x / y) + 1), lambda g, out, x, y: -_over(g, x, y))
 
 
+def _huber(delta: Value, r: Value) -> Value:
+    loss = np.where(abs(r) <= delta, r**2 / 2, delta * (abs(r) - delta / 2))
+    return np.where(delta < 0, math.inf, loss)[()]
+
+
 def _exprel(x: Value) -> Value:
     """Near 0 the quotient's derivatives would cancel, and the series does not."""
     is_near = abs(x) < 0.1
@@ -109,7 +114,7 @@ def _exprel(x: Value) -> Value:
     series = 1.0
     for n in range(12, 1, -1):
         series = 1 + near / n * series
-    return np.where(is_near, series, expm1(far) / far)[()]
+    return np.where(is_near, series, expm1(far) / np.minimum(far, np.finfo(x.dtype).max))[()]
 
 
 SCIPY |= {
@@ -117,7 +122,7 @@ SCIPY |= {
     "expit": lambda x: sigmoid(as_real(x)),
     "log_expit": lambda x: log_sigmoid(as_real(x)),
     "kl_div": lambda x, y: rel_entr(x, y) - x + y,
-    "huber": lambda delta, r: np.where(abs(r) <= delta, r**2 / 2, delta * (abs(r) - delta / 2))[()],
+    "huber": _huber,
     "log1p": log1p,
     "expm1": expm1,
 }

@@ -67,9 +67,9 @@ class Optimizer:
         given = params if isinstance(params, Tensor | Mapping) or not isinstance(params, Iterable) else list(params)
         if not isinstance(given, Iterable):
             raise TypeError(f"expected parameters, such as model.parameters(), not {type(given).__name__}")
-        groups = given if isinstance(given, list) and given and isinstance(given[0], dict) else [{"params": given}]
+        groups = given if isinstance(given, list) and given and isinstance(given[0], Mapping) else [{"params": given}]
         settings = {"maximize": False} | settings
-        self.param_groups = [Group(settings | group | {"params": _tensors(group["params"])}) for group in groups]
+        self.param_groups = [Group(settings | dict(group) | {"params": _tensors(group["params"])}) for group in groups]
         self.params: list[Tensor] = [p for group in self.param_groups for p in group["params"]]
         if len(set(self.params)) < len(self.params) or not any(p.is_parameter for p in self.params):
             raise ValueError("each tensor may be in one group only, and at least one must require a gradient")

@@ -59,7 +59,7 @@ class _Problem:
         def on_flat(function: Function) -> Function:
             return lambda flat, *args: function(self.unpack(flat), *args)
 
-        constraint = copy.copy(constraint)
+        constraint = dict(constraint) if isinstance(constraint, DICTS) else copy.copy(constraint)
         parts = constraint if isinstance(constraint, dict) else vars(constraint)
         parts.update({key: on_flat(parts[key]) for key in ("fun", "jac", "hess") if callable(parts.get(key))})
         return constraint

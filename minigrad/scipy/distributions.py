@@ -80,7 +80,7 @@ class Frozen:
             name = self.distribution.name
             return getattr(_on_values(getattr(stats, name), f"{name}.{attribute}", *self.args, **self.kwds), attribute)
         method = getattr(self.distribution, attribute)
-        return lambda x: method(x, *self.args, **self.kwds)
+        return lambda *at, **named: method(*at, *named.values(), *self.args, **self.kwds)
 
 
 class Univariate(Distribution):
@@ -123,6 +123,8 @@ class Univariate(Distribution):
         z = _where(is_finite, x, 0.0)
         if "loc" in values:
             z = z - values["loc"]
+            if is_flat_far_out:
+                is_valid = np.logical_and(is_valid, ~np.isnan(values["loc"]))
         if scale is not None:
             z, is_valid = z / scale, np.logical_and(is_valid, scale > 0)
         low, high = self.limits(*shapes) if callable(self.limits) else self.limits
@@ -198,7 +200,7 @@ class Continuous(Univariate):
         q, shapes, scale = values["q"], [values[name] for name in self.shape_names], values.get("scale", 1)
         low, high = self.limits(*shapes) if callable(self.limits) else self.limits
         z = self.quantile(_where((q > 0) & (q < 1), q, 0.5), *shapes)
-        z = _where(q != 0, _where(q != 1, z, high), low)
+        z = _where(q != 0, _where(q != 1, z, high), 0.0 if low == math.ulp(0) else low)
         is_valid = (q >= 0) & (q <= 1) & (scale > 0) & self.are_valid(*shapes)
         return _where(is_valid, z * scale + values.get("loc", 0), math.nan)
 

@@ -10,6 +10,7 @@ from .twins import the_rest_of, twin_in
 
 _twin = twin_in(linalg)
 __getattr__, __all__ = the_rest_of(linalg), linalg.__all__
+__path__: list[str] = []  # With this, Python lets the import hook find SciPy's modules inside it.
 
 
 def _square(a: Value) -> Value:

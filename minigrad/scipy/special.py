@@ -22,7 +22,7 @@ __all__ = special.__all__
 def __getattr__(name: str) -> Any:
     found = the_rest_of(special)(name)
     if isinstance(found, np.ufunc) and found.__name__ in SCIPY:
-        found = globals()[name] = functions.with_lists(found)
+        found = globals()[name] = functions.taking_lists(found, __name__, name)
     return found
 
 

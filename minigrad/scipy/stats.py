@@ -17,6 +17,7 @@ from .distributions import Continuous, Discrete, Multivariate
 from .twins import the_rest_of
 
 __getattr__, __all__ = the_rest_of(scipy.stats), scipy.stats.__all__
+__path__: list[str] = []  # With this, Python lets the import hook find SciPy's modules inside it.
 
 _LOG_2, _LOG_PI, _LOG_ROOT_2_PI = math.log(2), math.log(math.pi), math.log(2 * math.pi) / 2
 _FROM_0, _ABOVE_0, _UNIT = (0.0, math.inf), (math.ulp(0), math.inf), (0.0, 1.0)

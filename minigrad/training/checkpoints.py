@@ -16,6 +16,7 @@ import numpy as np
 from ..core.op import Array
 from ..eager.generators import GENERATORS, random_state, set_random_state
 from ..eager.tensor import Tensor
+from ..nn.module import Module
 from ..nn.state import Restoration, all_parts, entries, is_given, kept_result, members, state_of, tensors_of
 from ..optim import Optimizer, Schedule
 from .contents import data_in, decoded, encoded
@@ -133,6 +134,9 @@ def _from_version_1(header: dict[str, Any], arrays: dict[str, Any], optimizer: O
 def _restoration(model: Any, header: dict[str, Any], arrays: dict[str, Any]) -> Restoration:
     plain = _under("array/", arrays)
     loose = {name: decoded(code, plain) for name, code in header["data"].items()}
+    for name in members(model, Module).keys() & loose.keys():
+        if type(loose[name]) is dict:  # A module's state dict was saved in its place.
+            loose |= {f"{name}.{key}": value for key, value in loose.pop(name).items()}
     loose |= {name: Tensor(value) for name, value in _under("constant/", arrays).items()}
     loose |= {name: kept_result(value) for name, value in _under("computed/", arrays).items()}
     state, tensors = _under("model/", arrays), members(model, Tensor) | tensors_of(model)
@@ -167,6 +171,8 @@ def load(
             _from_version_1(header, arrays, optimizer)
         restoration = _restoration(model, header, arrays)
         missing = [name for name in others if name not in header]
+        if not _under("model/", arrays):  # A state dict has no generators.
+            generators = {name: g for name, g in generators.items() if name in header["random"] or name == "rng"}
         if header["version"] == 1:  # It kept only these, and did not look into other objects than modules.
             required = {"rng", *[f"model.{name}" for name in members(model, np.random.Generator)]}
             generators = {name: g for name, g in generators.items() if name in required}
@@ -185,7 +191,7 @@ def load(
             other.check_state_dict(header[name])
         if optimizer is not None and header["version"] > 1:
             for saved, here in zip(header["optimizer"]["names"], _names_of(optimizer, model)):
-                if saved != here and len(header["optimizer"]["names"]) == len(optimizer.params):
+                if saved not in (None, here) and len(header["optimizer"]["names"]) == len(optimizer.params):
                     raise ValueError(f"its optimizer has {saved} where this one has {here or 'another tensor'}")
         for name, g in generators.items():
             set_random_state(copy.deepcopy(g), states[name])

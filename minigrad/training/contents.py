@@ -16,7 +16,8 @@ from ..nn.state import all_parts, entries, is_ours
 
 _ATOMS = (type(None), bool, int, float, str)
 _COLLECTIONS: dict[str, type] = {kind.__name__: kind for kind in (list, tuple, set, frozenset, dict)}
-_CODE = (ModuleType, np.dtype, Enum, PathLike, range, slice)  # Like a function, these are the program's to make again.
+# Like a function, these are the program's to make again.
+_CODE = (ModuleType, np.dtype, Enum, PathLike, range, slice, sentinel)
 
 
 def _is_data(item: Any, depth: int = 32) -> bool:
