@@ -245,7 +245,8 @@ SAMPLES = [
     row("flat(sl.solve_continuous_lyapunov(spd(x) + x, x), sl.solve_discrete_lyapunov(x / 9, x))", (3, 3)),
     row("flat(sl.eigvalsh(x, spd(x)), sl.eigh(x, spd(x), lower=False)[1] ** 2, sl.toeplitz(x))", (3, 3)),
     *[row(f"sl.solve_banded({l_u}, x + 2, y)", (3, 4), shape) for l_u, shape in (((1, 1), (4,)), ((0, 2), (4, 2)))],
-    row("flat(sp.exprel(x), sp.exprel(x / 50), np.logaddexp.accumulate(x, axis=1), np.logaddexp.reduce(x))", M),
+    row("flat(sp.exprel(x), sp.exprel(x / 50))", M),
+    row("flat(np.logaddexp.accumulate(x, axis=1), np.logaddexp.reduce(x))", M),
     row("sp.stdtrit(4, x / 9 + 0.5)", V),
     row("la.svd(x).U[:, :2] ** 2 * la.svd(x, compute_uv=False)", (4, 2)),
 ]  # fmt: skip

@@ -172,10 +172,14 @@ def small_integers(sample, dtype, position):
     return arrays
 
 
+# On small integers SciPy computes these in float32, or finds a complex root.
+NOT_COMPARABLE = ("factorial", "exprel", "solve_sylvester", "sl.cholesky", "sqrtm")
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, bool])
 @pytest.mark.parametrize(
     "sample",
-    [s for s in SAMPLES if not re.search(r"mg\.|sl\.|written|insert|factorial|exprel|S", s.text)],
+    [s for s in SAMPLES if not re.search("|".join([r"mg\.|written|insert|S", *NOT_COMPARABLE]), s.text)],
     ids=lambda s: s.text,
 )
 def test_small_integer_types(sample, dtype):

@@ -59,7 +59,7 @@ def test_a_layer_has_pytorchs_numbers(case, run):
         layer.train(training)
         out, found = step()
         for ours, theirs in zip([out.numpy(), *found], expected, strict=True):
-            np.testing.assert_allclose(summary(ours), theirs, rtol=1e-9, atol=1e-9)
+            np.testing.assert_allclose(summary(ours), theirs, rtol=1e-10, atol=1e-10)
 
 
 def test_per_sample_gradients_of_a_convolution():

@@ -183,7 +183,10 @@ def test_a_rolled_array_keeps_its_order_and_a_value_may_have_spare_axes():
 
 
 # These choose the order in memory of their results for themselves.
-OWN_ORDER = {"C": ["einsum"], "F": ["einsum", "sort", "median", "average", "pad", "_like", "dot", "polyval"]}
+OWN_ORDER = {
+    "C": ["einsum", "cho_solve"],
+    "F": ["einsum", "cho_solve", "factorial", "sort", "median", "average", "pad", "_like", "dot", "polyval"],
+}
 
 
 def spoil(x):
@@ -192,7 +195,7 @@ def spoil(x):
 
 @pytest.mark.parametrize(
     "sample",
-    [s for s in SAMPLES if s.reference is None and not s.text.startswith(("sl.", "sp."))],
+    [s for s in SAMPLES if s.reference is None],
     ids=lambda s: s.text,
 )
 @pytest.mark.parametrize("order", "CF")

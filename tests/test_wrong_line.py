@@ -10,7 +10,7 @@ from planting import HOMEWORK, faults, planted
 import minigrad as mg
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-SAMPLE = 20  # At least so many faults of each homework, evenly spread. Set it to 100 for all of them.
+SAMPLE = 45  # At least so many faults of each homework, evenly spread. Set it to 100 for all of them.
 
 
 def checked(homework):
@@ -38,7 +38,7 @@ def test_planted_faults(path, tmp_path):
             continue
         assert report.line in (line, None), f"{text}\n{report}"
         found += [] if report else [report.line == line]  # A few changes, such as A1 > 0 for Z1 > 0, are no faults.
-    assert len(found) >= 0.9 * SAMPLE and np.mean(found) >= 0.9
+    assert len(found) > 40 and np.mean(found) >= 0.9
 
 
 def test_the_report_leads_with_the_line(tmp_path):

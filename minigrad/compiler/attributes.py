@@ -19,6 +19,7 @@ from types import (
 
 from ..core.op import Value
 from ..eager.tensor import Tensor
+from ..transforms.trees import branches
 from . import trust
 from .bytecode import mentions_of
 from .guards import Guards, import_now
@@ -49,8 +50,8 @@ def _is_written_in_c(kind: type) -> bool:
 
 def _holds_a_model(value: Value) -> bool:
     """Whether `Module.parameters` would find anything in it."""
-    if isinstance(value, list | tuple | dict | frozendict):
-        return any(map(_holds_a_model, value.values() if isinstance(value, dict | frozendict) else value))
+    if (parts := branches(value)) is not None:
+        return any(map(_holds_a_model, parts.values()))
     return type(value) is Tensor and value.is_parameter or hasattr(type(value), "named_parameters")
 
 

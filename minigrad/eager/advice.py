@@ -64,8 +64,9 @@ def _diagnose(frame: FrameType, to_number: bool) -> tuple[str, str]:
         return "this product, which the matrix on its left computes,", "write mg.matmul(X, t)"
     if twin is not None:
         return f"scipy.{twin} works on plain arrays, and", f"use minigrad.scipy.{twin}"
-    if library == "scipy" and any(getattr(module, name, None) in NUMPY for module in (np, np.linalg)):
-        return f"{callee} works on plain arrays, and", f"use np.{'' if hasattr(np, name) else 'linalg.'}{name}"
+    for prefix, module in (("np", np), ("np.linalg", np.linalg)):
+        if library == "scipy" and getattr(module, name, None) in NUMPY:
+            return f"{callee} works on plain arrays, and", f"use {prefix}.{name}"
     if library is not None:
         return (
             f"{callee or library} works on plain arrays, and",

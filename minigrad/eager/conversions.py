@@ -18,7 +18,7 @@ from .data import assign_data, data_of
 from .exits import note_exit
 from .handle import Handle
 from .interpreter import current, node_of
-from .running import is_needed_by_a_transform
+from .running import is_needed_by_a_transform, running_inputs
 from .settled import CONVERTED, is_settled
 from .sites import callers_frame
 from .snapshots import freeze
@@ -58,7 +58,8 @@ class Convertible(Handle):
 
     def item(self) -> Value:
         """The value of a one-entry tensor, as a Python number."""
-        if is_needed_by_a_transform(node_of(self)) and current.get().records and is_swapped(callers_frame()):
+        is_in_a_transform = running_inputs and current.get().records
+        if is_in_a_transform and is_swapped(callers_frame()) and is_needed_by_a_transform(node_of(self)):
             return gather(reshaped(self, (1,)), (0,))  # In code that was written for NumPy, it only drops the axes.
         note_exit(node_of(self))
         return current.get().item(self)

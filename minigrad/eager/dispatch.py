@@ -113,6 +113,11 @@ def call_function(
     if (len(args) > 1 or keywords) and "pandas" in sys.modules:
         args = tuple([with_labels(self, x) for x in args])
         keywords = {key: with_labels(self, x) for key, x in keywords.items()}
+    return composed_or_plain(implementation, function, args, keywords)
+
+
+def composed_or_plain(implementation: Function, function: Function, args: Value, keywords: dict[str, Value]) -> Value:
+    """Arguments that our implementation lacks are the library function's to take, if no gradient is at stake."""
     try:
         return implementation(*args, **keywords)
     except TypeError:
@@ -137,7 +142,8 @@ def _ufunc_name(ufunc: np.ufunc) -> str:
 
 
 def _name(function: Function) -> str:
-    return f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
+    public_module = function.__module__.partition("._")[0]
+    return f"{public_module.replace('numpy', 'np', 1)}.{function.__name__}"
 
 
 def _why_not(function: Function) -> str:

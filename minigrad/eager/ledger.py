@@ -7,7 +7,7 @@ updated before a later pass added to it, as when a GAN's generator leaves its gr
 
 from ..core.node import clock
 
-type Company = frozenset["Ledger"]  # The parameters that one pass reached, or that one optimizer has.
+type Company = frozenset[Ledger]  # The parameters that one pass reached, or that one optimizer has.
 _NOBODY: Company = frozenset()
 
 

@@ -70,8 +70,10 @@ def _incomplete(name: str, shapes: int, sign: int, is_inverse: bool = False) -> 
 
 gammainc, gammaincc = _incomplete("gammainc", 1, 1), _incomplete("gammaincc", 1, -1)
 betainc, betaincc = _incomplete("betainc", 2, 1), _incomplete("betaincc", 2, -1)
-gammaincinv, gammainccinv = _incomplete("gammaincinv", 1, 1, True), _incomplete("gammainccinv", 1, -1, True)
-betaincinv, betainccinv = _incomplete("betaincinv", 2, 1, True), _incomplete("betainccinv", 2, -1, True)
+gammaincinv = _incomplete("gammaincinv", 1, 1, is_inverse=True)
+gammainccinv = _incomplete("gammainccinv", 1, -1, is_inverse=True)
+betaincinv = _incomplete("betaincinv", 2, 1, is_inverse=True)
+betainccinv = _incomplete("betainccinv", 2, -1, is_inverse=True)
 
 
 def student_log_density(df: Value, x: Value) -> Value:

@@ -114,7 +114,8 @@ def _exprel(x: Value) -> Value:
     series = 1.0
     for n in range(12, 1, -1):
         series = 1 + near / n * series
-    return np.where(is_near, series, expm1(far) / np.minimum(far, np.finfo(x.dtype).max))[()]
+    divisor = np.minimum(far, np.finfo(x.dtype).max)  # Infinity over infinity would be NaN.
+    return np.where(is_near, series, expm1(far) / divisor)[()]
 
 
 SCIPY |= {

@@ -13,6 +13,8 @@ from ..eager.tensor import Tensor
 from ..ops.base import as_real, scalar_if_0d
 from .twins import has_tensor
 
+JUST_ABOVE_0 = math.ulp(0)  # Where a support begins that leaves 0 out.
+
 
 class _Standard(NamedTuple):
     z: Value
@@ -80,7 +82,11 @@ class Frozen:
             name = self.distribution.name
             return getattr(_on_values(getattr(stats, name), f"{name}.{attribute}", *self.args, **self.kwds), attribute)
         method = getattr(self.distribution, attribute)
-        return lambda *at, **named: method(*at, *named.values(), *self.args, **self.kwds)
+        if attribute == "ppf":
+            return lambda q: method(q, *self.args, **self.kwds)
+        if attribute in ("pmf", "logpmf"):
+            return lambda k: method(k, *self.args, **self.kwds)
+        return lambda x: method(x, *self.args, **self.kwds)
 
 
 class Univariate(Distribution):
@@ -130,8 +136,8 @@ class Univariate(Distribution):
         low, high = self.limits(*shapes) if callable(self.limits) else self.limits
         return _Standard(_where(is_finite, z, x), shapes, scale, is_valid, low, high, is_finite)
 
-    def _log_density(self, standard: _Standard) -> Value:
-        z, shapes, scale, is_valid, low, high, is_finite = standard
+    def _log_density(self, args: tuple[Value, ...], keywords: dict[str, Value], is_flat_far_out: bool = False) -> Value:
+        z, shapes, scale, is_valid, low, high, is_finite = self._standardised(args, keywords, is_flat_far_out)
         is_inside = self._is_in_support(z, low, high) & is_finite
         out = self.log_density(_where(is_inside, z, self._inside), *shapes)
         if scale is not None:
@@ -144,7 +150,7 @@ class Univariate(Distribution):
         return True if is_unbounded else ~((z < low) | (z > high))
 
     def _tail(self, name: str, args: tuple[Value, ...], keywords: dict[str, Value]) -> Value:
-        z, shapes, _, is_valid, low, high, _ = self._standardised(args, keywords, True)
+        z, shapes, _, is_valid, low, high, _ = self._standardised(args, keywords, is_flat_far_out=True)
         z, is_below, is_above = self._ends(z, low, high)
         z = _where(~(is_below | is_above), z, self._inside)
         if name in self.tails:
@@ -187,11 +193,11 @@ def _mirrored(tail: Function, z: Value, *shapes: Value) -> Value:
 class Continuous(Univariate):
     @or_scipys
     def logpdf(self, *args: Value, **keywords: Value) -> Value:
-        return self._log_density(self._standardised(args, keywords, False))
+        return self._log_density(args, keywords)
 
     @or_scipys
     def pdf(self, *args: Value, **keywords: Value) -> Value:
-        return np.exp(self._log_density(self._standardised(args, keywords, True)))
+        return np.exp(self._log_density(args, keywords, is_flat_far_out=True))
 
     @or_scipys
     def ppf(self, *args: Value, **keywords: Value) -> Value:
@@ -200,7 +206,7 @@ class Continuous(Univariate):
         q, shapes, scale = values["q"], [values[name] for name in self.shape_names], values.get("scale", 1)
         low, high = self.limits(*shapes) if callable(self.limits) else self.limits
         z = self.quantile(_where((q > 0) & (q < 1), q, 0.5), *shapes)
-        z = _where(q != 0, _where(q != 1, z, high), 0.0 if low == math.ulp(0) else low)
+        z = _where(q != 0, _where(q != 1, z, high), 0.0 if low == JUST_ABOVE_0 else low)
         is_valid = (q >= 0) & (q <= 1) & (scale > 0) & self.are_valid(*shapes)
         return _where(is_valid, z * scale + values.get("loc", 0), math.nan)
 
@@ -216,11 +222,11 @@ class Discrete(Univariate):
 
     @or_scipys
     def logpmf(self, *args: Value, **keywords: Value) -> Value:
-        return self._log_density(self._standardised(args, keywords, False))
+        return self._log_density(args, keywords)
 
     @or_scipys
     def pmf(self, *args: Value, **keywords: Value) -> Value:
-        return np.exp(self._log_density(self._standardised(args, keywords, True)))
+        return np.exp(self._log_density(args, keywords, is_flat_far_out=True))
 
 
 class Multivariate(Distribution):

@@ -13,14 +13,14 @@ from ..ops.activations import log1m_sigmoid, log_sigmoid, sigmoid
 from ..ops.base import as_real, scalar_if_0d
 from ..ops.gamma import betainc, betaincc, gammainc, gammaincc, gammaln
 from ..ops.special import erf, erfinv, log_ndtr, logit, ndtr, ndtri, xlog1py, xlogy
-from .distributions import Continuous, Discrete, Multivariate
+from .distributions import JUST_ABOVE_0, Continuous, Discrete, Multivariate
 from .twins import the_rest_of
 
 __getattr__, __all__ = the_rest_of(scipy.stats), scipy.stats.__all__
 __path__: list[str] = []  # With this, Python lets the import hook find SciPy's modules inside it.
 
 _LOG_2, _LOG_PI, _LOG_ROOT_2_PI = math.log(2), math.log(math.pi), math.log(2 * math.pi) / 2
-_FROM_0, _ABOVE_0, _UNIT = (0.0, math.inf), (math.ulp(0), math.inf), (0.0, 1.0)
+_FROM_0, _ABOVE_0, _UNIT = (0.0, math.inf), (JUST_ABOVE_0, math.inf), (0.0, 1.0)
 
 
 def _is_a_weight(count: Value, p: Value) -> bool:

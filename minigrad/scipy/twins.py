@@ -2,31 +2,16 @@
 
 from collections.abc import Callable
 from functools import wraps
-from inspect import signature
 from types import ModuleType
 from typing import Any
 
 from ..core.op import Function, Value
-from ..eager.dispatch import without_gradient
+from ..eager.dispatch import composed_or_plain
 from ..ops.base import holds_tensor
 
 
 def has_tensor(args: tuple[Value, ...], keywords: dict[str, Value]) -> bool:
     return holds_tensor(args) or holds_tensor(list(keywords.values()))
-
-
-def composed_or_plain(
-    composition: Function, original: Function, name: str, args: tuple[Value, ...], keywords: dict[str, Value]
-) -> Value:
-    """Arguments that the composition lacks are SciPy's to take, if no gradient is at stake."""
-    try:
-        return composition(*args, **keywords)
-    except TypeError:
-        try:
-            signature(composition).bind(*args, **keywords)
-        except TypeError as error:
-            return without_gradient(original, args, keywords, f"{name} on tensors: {error}. Leave that out")
-        raise
 
 
 def twin_in(module: ModuleType) -> Callable[[Function], Callable[..., Any]]:
@@ -39,7 +24,7 @@ def twin_in(module: ModuleType) -> Callable[[Function], Callable[..., Any]]:
         def twin(*args: Value, **keywords: Value) -> Value:
             if not has_tensor(args, keywords):
                 return original(*args, **keywords)
-            return composed_or_plain(composition, original, f"{module.__name__}.{original.__name__}", args, keywords)
+            return composed_or_plain(composition, original, args, keywords)
 
         return twin
 

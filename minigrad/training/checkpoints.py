@@ -40,6 +40,14 @@ def _names_of(optimizer: Optimizer, model: Any) -> list[str | None]:
     return [names.get(p) for p in optimizer.params]
 
 
+def _require_same_parameters(saved_names: list[str | None], names: list[str | None]) -> None:
+    """The counts differ where the saved optimizer was without the parameters that are frozen here."""
+    if len(saved_names) == len(names):
+        for saved, here in zip(saved_names, names):
+            if saved not in (None, here):
+                raise ValueError(f"its optimizer has {saved} where this one has {here or 'another tensor'}")
+
+
 def _require_one_optimizer(optimizer: object) -> None:
     if isinstance(optimizer, list | tuple | dict):
         raise TypeError("a checkpoint holds one optimizer; give each model and its optimizer a file of their own")
@@ -190,9 +198,7 @@ def load(
         for name, other in others.items():
             other.check_state_dict(header[name])
         if optimizer is not None and header["version"] > 1:
-            for saved, here in zip(header["optimizer"]["names"], _names_of(optimizer, model)):
-                if saved not in (None, here) and len(header["optimizer"]["names"]) == len(optimizer.params):
-                    raise ValueError(f"its optimizer has {saved} where this one has {here or 'another tensor'}")
+            _require_same_parameters(header["optimizer"]["names"], _names_of(optimizer, model))
         for name, g in generators.items():
             set_random_state(copy.deepcopy(g), states[name])
     except ValueError as error:

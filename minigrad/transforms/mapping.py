@@ -21,7 +21,6 @@ from .trees import DICTS, Tree, branches, flatten
 lazy from ..eager.draws import Draws
 
 _SMALLEST_PART = 16
-_ONE_EACH = ". It is a tuple with an entry for each argument"
 _NOT_SHARED = "out_axes is None for a result that depends on the mapped arguments"
 
 
@@ -36,7 +35,8 @@ def _axis_for_each_leaf(axes: Tree, tree: Tree, what: str, lists_of_numbers: boo
     parts = branches(tree, lists_of_numbers)
     if parts is None or parts.keys() != given.keys():
         found = "one array" if parts is None else list(parts) if isinstance(tree, DICTS) else f"{len(parts)} items"
-        raise ValueError(f"{what} has {axes}, which does not fit {found}{_ONE_EACH * (what == 'in_axes')}")
+        hint = ". It is a tuple with an entry for each argument" if what == "in_axes" else ""
+        raise ValueError(f"{what} has {axes}, which does not fit {found}{hint}")
     return [
         axis for key, part in parts.items() for axis in _axis_for_each_leaf(given[key], part, what, lists_of_numbers)
     ]

@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 from . import vector_math
 
 type DType = np.dtype[np.generic]
-type Operand = "Lanes | float"
-type Index = "Lanes | int"
+type Operand = Lanes | float
+type Index = Lanes | int
 BOOL, INT = np.dtype(bool), np.dtype(np.int64)
 _UNROLLED = 4  # A loop of up to this many turns may be written out.
 

@@ -98,7 +98,7 @@ class Entry(_Keyed):
         self._hash = hash(self.key)
 
 
-type Factor = "Entry | Polynomial"
+type Factor = Entry | Polynomial
 type Monomial = tuple[tuple[Factor, Rational], ...]  # Factors and their exponents, in order.
 
 
